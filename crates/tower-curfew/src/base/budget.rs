@@ -1,0 +1,146 @@
+//! The budget that keeps retries and hedges to a share of real traffic.
+
+use std::sync::Arc;
+
+use super::clock::{Span, Tick};
+use super::label::SettingError;
+use super::sync::{Mutex, MutexGuard, lock};
+use super::window::{Tally, TimeWindow};
+
+const WINDOW: Span = Span(10 * Span::SECOND.0);
+const SUCCESSES: usize = 0;
+const SPENT: usize = 1;
+/// Absorbs rounding, so that 0.29 of 100 successes is 29 retries.
+const ROUNDING: f64 = 1e-9;
+
+/// Limits extra attempts to a share of the last 10 s of successes, plus a small reserve.
+///
+/// Clones are the same budget, so layers can share one. Setting an option makes a new budget.
+///
+/// ```
+/// use tower_curfew::{Budget, RetryLayer};
+///
+/// let budget = Budget::new().ratio(0.1).reserve(5, 0.1);
+/// let reads = RetryLayer::new(3).budget(budget.clone());
+/// let writes = RetryLayer::new(1).budget(budget);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Budget(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    successes: Tally,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) ratio: f64,
+    pub(crate) reserve: u32,
+    pub(crate) refill_per_second: f64,
+}
+
+#[derive(Debug)]
+struct Ledger {
+    terms: Terms,
+    window: TimeWindow<2>,
+    reserve_spent: f64,
+    refilled: Tick,
+}
+
+impl Budget {
+    /// 20% of recent successes, and a reserve of 10 that refills at 0.1 a second.
+    pub fn new() -> Self {
+        Self::on(Terms { ratio: 0.2, reserve: 10, refill_per_second: 0.1 })
+    }
+
+    /// The extra attempts that each success earns, from 0 to 1,000.
+    #[must_use]
+    pub fn ratio(self, ratio: f64) -> Self {
+        Self::on(Terms { ratio, ..self.terms() })
+    }
+
+    /// The extra attempts that need no successes. The reserve starts full.
+    #[must_use]
+    pub fn reserve(self, size: u32, refill_per_second: f64) -> Self {
+        Self::on(Terms { reserve: size, refill_per_second, ..self.terms() })
+    }
+
+    /// How many extra attempts could be made right now.
+    pub fn available(&self) -> u64 {
+        let ledger = self.ledger(Tick::now());
+        ledger.earned() + ledger.in_reserve()
+    }
+
+    fn on(terms: Terms) -> Self {
+        let window = TimeWindow::new(WINDOW);
+        let ledger = Ledger { terms, window, reserve_spent: 0.0, refilled: Tick::LONG_AGO };
+        Self(Arc::new(Shared { successes: Tally::new(), ledger: Mutex::new(ledger) }))
+    }
+
+    pub(crate) fn terms(&self) -> Terms {
+        lock(&self.0.ledger).terms
+    }
+
+    pub(crate) fn check(&self) -> Result<(), SettingError> {
+        let terms = self.terms();
+        if !(0.0..=1000.0).contains(&terms.ratio) {
+            return Err(SettingError::new("ratio", "must be from 0 to 1000"));
+        }
+        if !(0.0..f64::INFINITY).contains(&terms.refill_per_second) {
+            return Err(SettingError::new("refill_per_second", "must be 0 or more"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn deposit(&self, now: Tick) {
+        if !self.0.successes.try_add(now) {
+            self.ledger(now).window.add(SUCCESSES, 1);
+        }
+    }
+
+    /// Pays for one extra attempt, if it can.
+    pub(crate) fn withdraw(&self, now: Tick) -> bool {
+        let mut ledger = self.ledger(now);
+        if ledger.earned() > 0 {
+            ledger.window.add(SPENT, 1);
+        } else if ledger.in_reserve() > 0 {
+            ledger.reserve_spent += 1.0;
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// The ledger, brought up to `now`.
+    fn ledger(&self, now: Tick) -> MutexGuard<'_, Ledger> {
+        let mut ledger = lock(&self.0.ledger);
+        ledger.window.add(SUCCESSES, self.0.successes.drain());
+        ledger.window.advance(now);
+        self.0.successes.open_until(ledger.window.newest_ends());
+        let seconds = now.since(ledger.refilled).duration().as_secs_f64();
+        let refill = seconds * ledger.terms.refill_per_second;
+        ledger.reserve_spent = (ledger.reserve_spent - refill).max(0.0);
+        ledger.refilled = ledger.refilled.max(now);
+        ledger
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Ledger {
+    fn earned(&self) -> u64 {
+        let totals = self.window.totals();
+        let earned = (totals[SUCCESSES] as f64 * self.terms.ratio + ROUNDING) as u64;
+        earned.saturating_sub(totals[SPENT])
+    }
+
+    fn in_reserve(&self) -> u64 {
+        (f64::from(self.terms.reserve) - self.reserve_spent + ROUNDING) as u64
+    }
+}

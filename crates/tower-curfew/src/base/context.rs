@@ -1,0 +1,324 @@
+//! What every layer keeps for one call: its deadline, its signal, and how its request relates
+//! to the one that the layer outside is handling.
+
+use std::task::{Context, Poll};
+
+use super::BoxError;
+use super::clock::{Now, Tick};
+use super::deadline::Deadline;
+use super::error::{Delivery, Error, Origin};
+use super::frame::{self, Frame, flag};
+use super::grpc;
+use super::label::Label;
+use super::marks::{Attempt, OperationKey, Seen};
+use super::request::{Repeat, Request};
+use super::signal::{Fired, Reason, Signal};
+
+/// Dropping a context before [`settle`](Self::settle) tells the work that its caller left, so
+/// futures declare it before the inner future.
+#[derive(Debug)]
+pub(crate) struct CallContext {
+    pub(crate) frame: Frame,
+    signal: Option<Signal>,
+    pub(crate) key: Option<OperationKey>,
+}
+
+impl CallContext {
+    /// Reads the current scope and the request. Layers do this once, in `call`.
+    #[inline]
+    pub(crate) fn open<R: Request>(request: &mut R) -> (Self, Now) {
+        let outer = Frame::current();
+        Frame::note(|outer| outer.set(flag::HANDING_OFF | flag::GAVE_UP, false));
+        let mut context = Self::under(outer);
+        let carried = request.carried();
+        let handed = outer.has(flag::HANDING_OFF);
+        if let Some(deadline) = carried.deadline {
+            context.frame.shorten(deadline);
+        }
+        context.key = carried.key.cloned();
+        if let Some(signal) = carried.signal {
+            context.follow(signal);
+        }
+        if handed && (carried.seen || !R::IS_HTTP) {
+            context.frame.flags |= outer.flags & (flag::GRPC | flag::WRITE);
+            context.frame.attempt = outer.attempt;
+            return (context, frame::shared_clock());
+        }
+        let seen = carried.seen;
+        context.meet(request, seen, handed);
+        (context, Now::UNREAD)
+    }
+
+    /// A context for work that is no request, inheriting from `outer`.
+    #[inline]
+    pub(crate) fn under(outer: Frame) -> Self {
+        let mut flags = flag::ACTIVE | (outer.flags & (flag::COOPERATIVE | flag::HAS_SIGNAL));
+        if outer.has(flag::ACTIVE) {
+            flags |= flag::NESTED;
+        }
+        let signal = if outer.has(flag::HAS_SIGNAL) { frame::nearest_signal() } else { None };
+        Self { frame: Frame { attempt: 1, flags, ..outer }, signal, key: None }
+    }
+
+    /// A context that shows `signal` as its own but never fires it.
+    pub(crate) fn sharing(deadline: Option<Deadline>, signal: Signal) -> Self {
+        let flags = flag::ACTIVE | flag::HAS_SIGNAL | flag::OWNS_SIGNAL | flag::SETTLED;
+        let mut frame = Frame { flags, ..Frame::OUTSIDE };
+        if let Some(deadline) = deadline {
+            frame.shorten(deadline);
+        }
+        Self { frame, signal: Some(signal), key: None }
+    }
+
+    /// Learns about a request that did not come straight from another of our layers.
+    #[inline]
+    fn meet<R: Request>(&mut self, request: &mut R, seen: bool, handed: bool) {
+        let is_grpc = request.headers().is_some_and(grpc::is_grpc);
+        self.frame.set(flag::GRPC, is_grpc);
+        self.frame.set(flag::WRITE, matches!(request.repeat(), Repeat::Never | Repeat::WithKey));
+        if seen {
+            self.frame.attempt = request.extensions().map_or(1, |all| Attempt::of(all).number());
+            // Outside any scope it crossed a `Buffer`. Inside one, a handler may be forwarding it
+            // after doing something else.
+            self.frame.set(flag::UNSURE, self.frame.has(flag::NESTED));
+            return;
+        }
+        self.frame.set(if handed || !R::IS_HTTP { flag::UNSURE } else { flag::FIRST }, true);
+        if let Some(extensions) = request.extensions_mut() {
+            extensions.insert(Seen);
+        }
+    }
+
+    /// [`open`](Self::open) for the calling side, where a `grpc-timeout` that the caller set is
+    /// the total, and the deadline of a long stream is fixed before any layer adds its limit.
+    #[inline]
+    pub(crate) fn open_outbound<R: Request>(request: &mut R) -> (Self, Now) {
+        let (mut context, mut now) = Self::open(request);
+        if R::IS_HTTP && context.frame.has(flag::FIRST | flag::UNSURE) {
+            grpc::take_caller_limits(request, &mut context.frame, &mut now);
+        }
+        (context, now)
+    }
+
+    /// Makes this call's signal fire with `signal`, which the caller passed.
+    #[cold]
+    fn follow(&mut self, signal: &Signal) {
+        match &self.signal {
+            None => {
+                self.signal = Some(signal.clone());
+                self.frame.set(flag::HAS_SIGNAL, true);
+            }
+            Some(inherited) if inherited.descends_from(signal) => {}
+            Some(_) => self.signal().link(signal.clone()),
+        }
+    }
+
+    /// Moves the deadline earlier, and says whether it moved.
+    #[inline]
+    pub(crate) fn shorten(&mut self, deadline: Deadline) -> bool {
+        let moved = self.frame.shorten(deadline);
+        if moved && let Some(signal) = self.own_signal() {
+            signal.expire_at(deadline.at);
+        }
+        moved
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Tick {
+        self.frame.at
+    }
+
+    #[inline]
+    pub(crate) fn is_grpc(&self) -> bool {
+        self.frame.has(flag::GRPC)
+    }
+
+    /// Why the call must not start, if it must not.
+    #[inline]
+    pub(crate) fn refusal(&self, label: &Label, now: &mut Now) -> Option<Error> {
+        if let Some(invalid) = label.invalid() {
+            return Some(Error::invalid_setting(invalid, label));
+        }
+        if self.signal.is_some()
+            && let Some(reason) = self.cancelled()
+        {
+            return Some(Error::cancelled(&reason, label).with_delivery(Delivery::NotSent));
+        }
+        (self.frame.at != Tick::NEVER && self.frame.at <= now.get()).then(|| {
+            Error::deadline_exceeded(self.frame.at, label).with_delivery(Delivery::NotSent)
+        })
+    }
+
+    /// Runs `work` with this call current.
+    #[inline]
+    pub(crate) fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.frame.set(flag::CLOCK_READ, false);
+        let outer = self.frame.install();
+        let any_signal = (outer.flags | self.frame.flags) & flag::HAS_SIGNAL != 0;
+        let outer_signal = if any_signal { frame::swap_signal(self.signal.take()) } else { None };
+        let _leave = Entered { context: self, outer, outer_signal };
+        work()
+    }
+
+    /// Runs the inner service's `call`, telling the next layer that the request is this one.
+    #[inline]
+    pub(crate) fn hand_off<T>(&mut self, now: Now, call: impl FnOnce() -> T) -> T {
+        frame::share_clock(now);
+        self.frame.set(flag::HANDING_OFF, true);
+        let future = self.enter(call);
+        self.frame.set(flag::HANDING_OFF, false);
+        future
+    }
+
+    /// The clock as an inner layer read it while finishing in the last poll, if one did.
+    #[inline]
+    pub(crate) fn finish_time(&self) -> Now {
+        if self.frame.has(flag::CLOCK_READ) { frame::shared_clock() } else { Now::UNREAD }
+    }
+
+    /// This call's own signal, made if need be.
+    pub(crate) fn signal(&mut self) -> Signal {
+        self.enter(Signal::current)
+    }
+
+    /// This call's own signal, if somebody has asked for it.
+    #[inline]
+    pub(crate) fn own_signal(&self) -> Option<&Signal> {
+        self.signal.as_ref().filter(|_| self.frame.has(flag::OWNS_SIGNAL))
+    }
+
+    /// Why the caller no longer wants this call, if something other than time says so.
+    pub(crate) fn cancelled(&self) -> Option<Reason> {
+        self.signal.as_ref()?.reason().filter(|reason| !reason.is_timeout())
+    }
+
+    /// Resolves when the caller cancels. `waiting` holds the registration between polls.
+    #[inline]
+    pub(crate) fn poll_cancelled(
+        &self,
+        waiting: &mut Option<Fired>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Reason> {
+        let Some(signal) = &self.signal else { return Poll::Pending };
+        match waiting.get_or_insert_with(|| signal.fired()).poll_reason(cx) {
+            Poll::Ready(reason) if !reason.is_timeout() => Poll::Ready(reason),
+            _ => Poll::Pending,
+        }
+    }
+
+    /// Turns the inner service's error into ours.
+    #[cold]
+    pub(crate) fn adopt(&self, error: impl Into<BoxError>) -> Error {
+        Error::from_inner(error.into())
+    }
+
+    /// Ends the call normally: its signal will not fire for it any more.
+    #[inline]
+    pub(crate) fn settle(&mut self) {
+        if self.frame.has(flag::SETTLED) {
+            return;
+        }
+        self.frame.set(flag::SETTLED, true);
+        if let Some(signal) = self.own_signal() {
+            signal.disarm();
+        }
+        self.pass_notes_up();
+    }
+
+    /// Tells the layer outside whether this call gave up.
+    #[inline]
+    pub(crate) fn pass_notes_up(&self) {
+        // The outer note was cleared when this call opened, but a sibling may have set it since.
+        Frame::note(|outer| outer.set(flag::GAVE_UP, self.frame.has(flag::GAVE_UP)));
+    }
+
+    /// Ends the call with `error`, made fit to leave this layer.
+    #[cold]
+    pub(crate) fn fail(&mut self, mut error: Error) -> Error {
+        self.settle();
+        let origin = if self.frame.has(flag::FIRST) {
+            Origin::OtherRequest
+        } else if self.frame.has(flag::UNSURE) {
+            Origin::Unsure
+        } else {
+            Origin::SameRequest
+        };
+        error.leave_layer(origin, self.frame);
+        error
+    }
+
+    /// [`settle`](Self::settle) or [`fail`](Self::fail), as `result` says.
+    #[inline]
+    pub(crate) fn conclude<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
+        self.settle();
+        result.map_err(|error| self.fail(error))
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        if let Some(signal) = self.own_signal() {
+            signal.fire(Reason::CallerLeft);
+        }
+        let sent_write = self.frame.has(flag::WRITE) && !self.frame.has(flag::UNSENT);
+        Frame::note(|outer| {
+            outer.flags |= self.frame.flags & flag::DROPPED_WRITE;
+            if !self.frame.has(flag::FIRST | flag::UNSURE) {
+                outer.attempt = outer.attempt.max(self.frame.attempt);
+            } else if sent_write {
+                outer.set(flag::DROPPED_WRITE, true);
+            }
+        });
+    }
+}
+
+impl Drop for CallContext {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.frame.has(flag::SETTLED) {
+            self.abandon();
+        }
+    }
+}
+
+/// Puts the outer call back, also when the work panics.
+struct Entered<'a> {
+    context: &'a mut CallContext,
+    outer: Frame,
+    outer_signal: Option<Signal>,
+}
+
+impl Entered<'_> {
+    #[cold]
+    fn swap_signals_back(&mut self) {
+        let context = &mut *self.context;
+        context.signal = frame::swap_signal(self.outer_signal.take());
+        if !context.frame.has(flag::NEW_SIGNAL) {
+            return;
+        }
+        context.frame.set(flag::NEW_SIGNAL, false);
+        // The parent was out of reach until now. Asking for its signal makes that one new in
+        // turn, so the whole chain is linked as the stack unwinds.
+        if let Some(signal) = &context.signal
+            && context.frame.has(flag::NESTED)
+            && self.outer.has(flag::ACTIVE)
+        {
+            signal.link(Signal::current());
+        }
+    }
+}
+
+impl Drop for Entered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.context.frame = self.outer.install();
+        if (self.outer.flags | self.context.frame.flags) & flag::HAS_SIGNAL != 0 {
+            self.swap_signals_back();
+        }
+    }
+}
+
+/// Gives back whatever `service` reserved in `poll_ready`, for a call that will not reach it.
+#[cold]
+pub(crate) fn release<S: Clone>(service: &mut S) {
+    *service = service.clone();
+}

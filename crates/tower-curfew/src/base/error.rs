@@ -1,0 +1,455 @@
+//! The one error of every layer.
+
+use std::error::Error as StdError;
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::classify::Class;
+use super::clock::{Span, Tick};
+use super::event::Withheld;
+use super::frame::{Frame, flag};
+use super::label::{Label, SettingError};
+use super::signal::Reason;
+use super::{BoxError, causes};
+
+/// The error of every layer, whatever their order or depth.
+///
+/// The inner service's own error is its [`source`](StdError::source); [`view`](Self::view) gives
+/// it back with its type.
+pub struct Error(Box<Details>);
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A layer's own limit passed.
+    Timeout,
+    /// A deadline that came from outside the stack passed, or left too little time.
+    DeadlineExceeded,
+    /// A circuit breaker is open.
+    CircuitOpen,
+    /// The call was shed: a queue or a map is full, or it could not have finished in time.
+    Overloaded,
+    /// A rate limit is spent.
+    RateLimited,
+    /// The caller's signal fired.
+    Cancelled,
+    /// A strict `PropagateLayer` got a call with no deadline.
+    MissingDeadline,
+    /// The layer was built with a setting that it refuses.
+    InvalidSetting,
+    /// The inner service failed.
+    Inner,
+}
+
+/// Whether a failed request took effect. It speaks for all attempts together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// It never reached the other side.
+    NotSent,
+    /// It arrived, and whatever it did was undone.
+    RolledBack,
+    /// It may have taken effect.
+    Unknown,
+}
+
+/// An [`Error`] sorted into four cases, for a `match` that needs no wildcard.
+///
+/// The cases are a closed set: any kind that is added falls into one of them.
+#[derive(Debug)]
+pub enum ErrorView<'a, E> {
+    /// The inner service failed with its own error.
+    Service(&'a E),
+    /// Time ran out.
+    Timeout,
+    /// A breaker, a bulkhead or a rate limit refused the call.
+    Rejected,
+    /// Anything else.
+    Other,
+}
+
+/// How the request that an error is about relates to that of the layer which receives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    SameRequest,
+    Unsure,
+    OtherRequest,
+}
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    label: Option<Label>,
+    message: Option<String>,
+    limit: Option<Duration>,
+    retry_after: Option<Duration>,
+    attempts: u32,
+    delivery: Delivery,
+    withheld: Option<Withheld>,
+    class: Option<Class>,
+    origin: Origin,
+    /// The deadline that passed, by which its owner knows the error for its own.
+    deadline: Option<Tick>,
+    gave_up: bool,
+    unknown_write: bool,
+    cause: Option<BoxError>,
+    /// Stands before the cause, where tonic looks for the status to report.
+    #[cfg(feature = "tonic-0_14")]
+    status: Option<tonic::Status>,
+}
+
+impl Error {
+    /// An inner service's failure, for a transport or driver that knows what became of the request.
+    pub fn new(cause: impl Into<BoxError>, delivery: Delivery) -> Self {
+        Self::of_kind(ErrorKind::Inner, None).caused_by(cause.into()).with_delivery(delivery)
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the kind is `Timeout` or `DeadlineExceeded`. To look through a whole chain of
+    /// sources, use [`is_timeout`](crate::is_timeout).
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::Timeout | ErrorKind::DeadlineExceeded)
+    }
+
+    /// The name of the layer that made this error.
+    pub fn layer(&self) -> Option<&str> {
+        self.0.label.as_ref().map(Label::layer)
+    }
+
+    /// The name of that layer's stack.
+    pub fn stack(&self) -> Option<&str> {
+        self.0.label.as_ref()?.stack()
+    }
+
+    /// The time limit that passed.
+    pub fn limit(&self) -> Option<Duration> {
+        self.0.limit
+    }
+
+    /// When a rejected call is worth making again, if the layer knows.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The attempts made, counting the first.
+    pub fn attempts(&self) -> u32 {
+        self.0.attempts
+    }
+
+    /// Whether the request took effect.
+    pub fn delivery(&self) -> Delivery {
+        self.0.delivery
+    }
+
+    /// Why a `RetryLayer` made no further attempt, if one could have helped.
+    pub fn retry_withheld(&self) -> Option<Withheld> {
+        self.0.withheld
+    }
+
+    /// Sorts this error for an exhaustive `match`. `E` is looked for down the chain of sources.
+    pub fn view<E: StdError + 'static>(&self) -> ErrorView<'_, E> {
+        match self.0.kind {
+            ErrorKind::Timeout | ErrorKind::DeadlineExceeded => ErrorView::Timeout,
+            ErrorKind::CircuitOpen | ErrorKind::Overloaded | ErrorKind::RateLimited => {
+                ErrorView::Rejected
+            }
+            ErrorKind::Inner => causes::find(self).map_or(ErrorView::Other, ErrorView::Service),
+            _ => ErrorView::Other,
+        }
+    }
+
+    /// The inner service's error by value.
+    ///
+    /// # Errors
+    ///
+    /// This error again, unless the inner service failed with an `E` itself.
+    pub fn downcast<E: StdError + 'static>(mut self) -> Result<E, Self> {
+        let is_inner = self.0.kind == ErrorKind::Inner;
+        match self.0.cause.take_if(|_| is_inner).map(|cause| cause.downcast()) {
+            Some(Ok(cause)) => Ok(*cause),
+            Some(Err(other)) => Err(self.caused_by(other)),
+            None => Err(self),
+        }
+    }
+}
+
+impl Error {
+    fn of_kind(kind: ErrorKind, label: Option<&Label>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            label: label.cloned(),
+            message: None,
+            limit: None,
+            retry_after: None,
+            attempts: 1,
+            delivery: Delivery::Unknown,
+            withheld: None,
+            class: None,
+            origin: Origin::SameRequest,
+            deadline: None,
+            gave_up: false,
+            unknown_write: false,
+            cause: None,
+            #[cfg(feature = "tonic-0_14")]
+            status: None,
+        }))
+    }
+
+    fn caused_by(mut self, cause: BoxError) -> Self {
+        self.0.cause = Some(cause);
+        self
+    }
+
+    fn out_of_time(kind: ErrorKind, label: Option<&Label>) -> Self {
+        Self::of_kind(kind, label).caused_by(Box::new(io::Error::from(io::ErrorKind::TimedOut)))
+    }
+
+    #[cold]
+    pub(crate) fn deadline_exceeded(deadline: Tick, label: &Label) -> Self {
+        let mut error = Self::out_of_time(ErrorKind::DeadlineExceeded, Some(label));
+        error.0.deadline = Some(deadline);
+        error
+    }
+
+    /// `deadline` passed while the request still waited to be sent.
+    #[cold]
+    pub(crate) fn expired_unsent(deadline: Tick) -> Self {
+        let mut error = Self::out_of_time(ErrorKind::DeadlineExceeded, None);
+        error.0.deadline = Some(deadline);
+        error.with_delivery(Delivery::NotSent)
+    }
+
+    pub(crate) fn too_little_time(remaining: Duration, needed: Duration) -> Self {
+        let mut error = Self::out_of_time(ErrorKind::DeadlineExceeded, None);
+        error.0.message = Some(format!("{remaining:?} left where {needed:?} is needed"));
+        error.0.origin = Origin::Unsure;
+        error.with_delivery(Delivery::NotSent)
+    }
+
+    /// A call that `label`'s layer refuses to send.
+    #[cold]
+    pub(crate) fn rejected(kind: ErrorKind, label: &Label, retry_after: Option<Duration>) -> Self {
+        let mut error = Self::of_kind(kind, Some(label)).with_delivery(Delivery::NotSent);
+        error.0.retry_after = retry_after;
+        error
+    }
+
+    #[cold]
+    pub(crate) fn cancelled(reason: &Reason, label: &Label) -> Self {
+        Self::of_kind(ErrorKind::Cancelled, Some(label)).saying(reason)
+    }
+
+    #[cold]
+    pub(crate) fn invalid_setting(setting: &SettingError, label: &Label) -> Self {
+        let error = Self::rejected(ErrorKind::InvalidSetting, label, None).saying(setting);
+        error.caused_by(Box::new(setting.clone()))
+    }
+
+    /// Adds a detail to the message.
+    pub(crate) fn saying(mut self, detail: impl fmt::Display) -> Self {
+        self.0.message = Some(detail.to_string());
+        self
+    }
+
+    pub(crate) fn with_delivery(mut self, delivery: Delivery) -> Self {
+        self.0.delivery = delivery;
+        self
+    }
+
+    /// Takes over what an inner service returned, which is one of ours if a layer made it.
+    pub(crate) fn from_inner(error: BoxError) -> Self {
+        let ours = match error.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(foreign) => {
+                let delivery = causes::delivery(&*foreign);
+                return Self::around(foreign).with_delivery(delivery);
+            }
+        };
+        match ours.0.origin {
+            Origin::SameRequest => ours,
+            Origin::Unsure => ours.with_delivery(Delivery::Unknown),
+            // Whatever became of that request, the service may have acted on this one.
+            Origin::OtherRequest => Self::around(Box::new(ours)),
+        }
+    }
+
+    /// An inner error that keeps what a nested call's error says about trying again.
+    fn around(cause: BoxError) -> Self {
+        let mut error = Self::of_kind(ErrorKind::Inner, None);
+        if let Some(nested) = causes::find::<Self>(&*cause) {
+            error.0.gave_up = nested.0.gave_up;
+            error.0.unknown_write = nested.0.unknown_write;
+            error.0.class = nested.0.class;
+            error.0.deadline = nested.0.deadline;
+        }
+        error.caused_by(cause)
+    }
+
+    /// The error for a failed `poll_ready`. It belongs to no request yet.
+    #[cold]
+    pub(crate) fn unready(error: impl Into<BoxError>) -> Self {
+        let mut error = Self::from_inner(error.into()).with_delivery(Delivery::NotSent);
+        error.0.origin = Origin::Unsure;
+        error
+    }
+
+    /// The error for a failed `poll_ready`, as the outcome of the request that waited for it.
+    pub(crate) fn unready_for_call(error: impl Into<BoxError>) -> Self {
+        let mut error = Self::unready(error);
+        error.0.origin = Origin::SameRequest;
+        error
+    }
+
+    /// Makes this the error of `deadline` passing, keeping what is known about the request.
+    /// With a `limit`, the layer owns that deadline.
+    pub(crate) fn into_expiry(self, deadline: Tick, limit: Option<Span>, label: &Label) -> Self {
+        let mut expiry = Self::deadline_exceeded(deadline, label).with_delivery(self.0.delivery);
+        expiry.0.attempts = self.0.attempts;
+        expiry.0.gave_up = self.0.gave_up;
+        expiry.0.unknown_write = self.0.unknown_write;
+        expiry.0.withheld = self.0.withheld;
+        if self.0.kind == ErrorKind::Inner {
+            expiry.0.cause = Some(Box::new(io::Error::new(io::ErrorKind::TimedOut, self)));
+        }
+        if let Some(limit) = limit {
+            expiry.0.kind = ErrorKind::Timeout;
+            expiry.0.limit = Some(limit.duration());
+            expiry.0.deadline = None;
+        }
+        expiry
+    }
+
+    /// Records what the layer that returns this error knows about the request.
+    pub(crate) fn leave_layer(&mut self, origin: Origin, frame: Frame) {
+        let details = &mut *self.0;
+        details.origin = origin;
+        details.attempts = details.attempts.max(frame.attempt);
+        details.unknown_write |= frame.has(flag::DROPPED_WRITE)
+            || (frame.has(flag::WRITE) && details.delivery == Delivery::Unknown);
+        #[cfg(feature = "tonic-0_14")]
+        if frame.has(flag::GRPC) {
+            self.attach_grpc_status();
+        }
+    }
+
+    /// Records why a retry loop ended with this error.
+    pub(crate) fn end_retries(&mut self, withheld: Option<Withheld>, gave_up: bool) {
+        self.0.withheld = withheld;
+        self.0.gave_up = gave_up;
+    }
+
+    pub(crate) fn is_for_deadline(&self, deadline: Tick) -> bool {
+        self.0.deadline == Some(deadline)
+    }
+
+    pub(crate) fn gave_up(&self) -> bool {
+        self.0.gave_up
+    }
+
+    pub(crate) fn reports_unknown_write(&self) -> bool {
+        self.0.unknown_write
+    }
+
+    /// The class that the error's maker gave it.
+    pub(crate) fn class(&self) -> Option<Class> {
+        self.0.class
+    }
+
+    /// The kind, looking through to the error of a nested call.
+    pub(crate) fn root_kind(&self) -> ErrorKind {
+        let all = causes::chain(self).filter_map(|error| error.downcast_ref::<Self>());
+        all.map(Self::kind).find(|&kind| kind != ErrorKind::Inner).unwrap_or(ErrorKind::Inner)
+    }
+}
+
+#[cfg(feature = "tonic-0_14")]
+impl Error {
+    fn attach_grpc_status(&mut self) {
+        let code = match self.0.kind {
+            _ if self.0.status.is_some() => return,
+            ErrorKind::Inner if causes::delivery_beneath(self) == Delivery::NotSent => {
+                tonic::Code::Unavailable
+            }
+            // tonic reads the cause itself.
+            ErrorKind::Inner => return,
+            kind => i32::from(super::answer::Answer::to(kind).grpc).into(),
+        };
+        let mut status = tonic::Status::new(code, self.to_string());
+        if let Some(cause) = self.0.cause.take() {
+            status.set_source(cause.into());
+        }
+        self.0.status = Some(status);
+    }
+}
+
+/// For `?` in a tonic handler. The text of an inner error is not sent to the client.
+#[cfg(feature = "tonic-0_14")]
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        let answer = super::answer::Answer::logging(&error);
+        let mut status = Self::new(i32::from(answer.grpc).into(), answer.message);
+        status.set_source(std::sync::Arc::new(error));
+        status
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let details = &*self.0;
+        f.write_str(match details.kind {
+            ErrorKind::Timeout => "timed out",
+            ErrorKind::DeadlineExceeded => "deadline exceeded",
+            ErrorKind::CircuitOpen => "circuit open",
+            ErrorKind::Overloaded => "overloaded",
+            ErrorKind::RateLimited => "rate limited",
+            ErrorKind::Cancelled => "cancelled",
+            ErrorKind::MissingDeadline => "refused a call that has no deadline",
+            ErrorKind::InvalidSetting => "invalid setting",
+            ErrorKind::Inner => "the service failed",
+        })?;
+        if let Some(limit) = details.limit {
+            write!(f, " after {limit:?}")?;
+        }
+        if let Some(label) = &details.label {
+            write!(f, " in {label}")?;
+        }
+        if details.attempts > 1 {
+            write!(f, " on attempt {}", details.attempts)?;
+        }
+        if let Some(wait) = details.retry_after {
+            write!(f, "; try again in {wait:?}")?;
+        }
+        match (&details.message, &details.cause) {
+            (Some(message), _) => write!(f, ": {message}"),
+            // Most logs print only the top of a chain, and the cause is all there is to tell.
+            (None, Some(cause)) if details.kind == ErrorKind::Inner => write!(f, ": {cause}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.0.kind)
+            .field("message", &format_args!("{self}"))
+            .field("delivery", &self.0.delivery)
+            .field("source", &self.source())
+            .finish()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        #[cfg(feature = "tonic-0_14")]
+        if let Some(status) = &self.0.status {
+            return Some(status);
+        }
+        self.0.cause.as_deref().map(|cause| cause as _)
+    }
+}

@@ -1,0 +1,178 @@
+//! What every layer has besides its own settings: names, a listener, and a refused setting.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::clock::Tick;
+use super::context::CallContext;
+use super::event::{Event, EventKind, Listener};
+
+/// A setting that a layer refuses.
+///
+/// No constructor panics on one. The layer's `validate` returns this error, and a layer that is
+/// used all the same fails every call with it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{setting}` {requirement}")]
+pub struct SettingError {
+    setting: &'static str,
+    requirement: &'static str,
+}
+
+impl SettingError {
+    pub(crate) const fn new(setting: &'static str, requirement: &'static str) -> Self {
+        Self { setting, requirement }
+    }
+
+    /// The name of the setting.
+    pub fn setting(&self) -> &str {
+        self.setting
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Label(Arc<Parts>);
+
+#[derive(Clone)]
+struct Parts {
+    layer: Arc<str>,
+    stack: Option<Arc<str>>,
+    listeners: Vec<Arc<dyn Listener>>,
+    invalid: Option<SettingError>,
+}
+
+impl Label {
+    pub(crate) fn new(layer: &str) -> Self {
+        let parts =
+            Parts { layer: layer.into(), stack: None, listeners: Vec::new(), invalid: None };
+        Self(Arc::new(parts))
+    }
+
+    pub(crate) fn layer(&self) -> &str {
+        &self.0.layer
+    }
+
+    pub(crate) fn stack(&self) -> Option<&str> {
+        self.0.stack.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn invalid(&self) -> Option<&SettingError> {
+        self.0.invalid.as_ref()
+    }
+
+    pub(crate) fn set_layer(&mut self, name: &str) {
+        Arc::make_mut(&mut self.0).layer = name.into();
+    }
+
+    pub(crate) fn set_stack(&mut self, name: &str) {
+        Arc::make_mut(&mut self.0).stack = Some(name.into());
+    }
+
+    pub(crate) fn add_listener(&mut self, listener: Arc<dyn Listener>) {
+        Arc::make_mut(&mut self.0).listeners.push(listener);
+    }
+
+    /// Refuses `setting` unless `valid`. The first refusal stays.
+    pub(crate) fn require(
+        &mut self,
+        valid: bool,
+        setting: &'static str,
+        requirement: &'static str,
+    ) {
+        if !valid {
+            self.refuse(SettingError::new(setting, requirement));
+        }
+    }
+
+    pub(crate) fn refuse(&mut self, error: SettingError) {
+        tracing::error!(layer = self.layer(), "invalid setting: {error}");
+        Arc::make_mut(&mut self.0).invalid.get_or_insert(error);
+    }
+
+    /// Whether anybody wants the events of a healthy call.
+    #[inline]
+    pub(crate) fn is_observed(&self) -> bool {
+        !self.0.listeners.is_empty()
+    }
+
+    /// Sends an event to tracing and the listeners. Never call this under a lock.
+    #[inline(never)]
+    pub(crate) fn emit(&self, call: Option<&CallContext>, kind: EventKind<'_>) {
+        let event = Event {
+            label: self,
+            key: call.and_then(|call| call.key.as_ref()),
+            attempt: call.map_or(1, |call| call.frame.attempt),
+            deadline: call.map_or(Tick::NEVER, CallContext::deadline),
+            kind,
+        };
+        event.trace();
+        for listener in &self.0.listeners {
+            listener.on_event(&event);
+        }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "layer `{}`", self.layer())?;
+        self.stack().map_or(Ok(()), |stack| write!(f, " of stack `{stack}`"))
+    }
+}
+
+impl fmt::Debug for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The options that every layer has. The layer provides `label` and `label_mut`.
+macro_rules! label_options {
+    () => {
+        /// Names this layer in errors, events and metrics.
+        #[must_use]
+        pub fn name(mut self, name: &str) -> Self {
+            self.label_mut().set_layer(name);
+            self
+        }
+
+        /// Names the stack that this layer belongs to, usually after the dependency.
+        #[must_use]
+        pub fn stack(mut self, name: &str) -> Self {
+            self.label_mut().set_stack(name);
+            self
+        }
+
+        /// Sends this layer's events to `listener`, as well as to any given before.
+        #[must_use]
+        pub fn listener(mut self, listener: impl $crate::Listener) -> Self {
+            self.label_mut().add_listener(std::sync::Arc::new(listener));
+            self
+        }
+
+        /// Checks the settings now, rather than by failing every call.
+        ///
+        /// # Errors
+        ///
+        /// The first setting that this layer refused.
+        pub fn validate(self) -> Result<Self, $crate::SettingError> {
+            self.label().invalid().cloned().map_or(Ok(self), Err)
+        }
+    };
+}
+
+pub(crate) use label_options;
+
+/// A user's closure, kept where the rest of the settings derive `Debug` and `Clone`.
+pub(crate) struct Hook<F: ?Sized>(pub(crate) Arc<F>);
+
+impl<F: ?Sized> Clone for Hook<F> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Hook<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<closure>")
+    }
+}

@@ -1,0 +1,32 @@
+//! What retry and hedge need to know about a recorded request body.
+
+use std::sync::Arc;
+
+use super::BoxError;
+use super::event::Withheld;
+
+/// In the extensions of a request whose body a `ReplayLayer` records.
+#[derive(Clone)]
+pub(crate) struct Recording(pub(crate) Arc<dyn Replayable>);
+
+pub(crate) trait Replayable: Send + Sync {
+    /// Whether another attempt could still read the whole body.
+    fn check(&self) -> Result<(), Withheld>;
+
+    /// Like `check`, and stops every reader made so far from reading further than what is
+    /// recorded, so that an abandoned attempt cannot use up the body during the wait.
+    fn restart(&self) -> Result<(), Withheld>;
+}
+
+/// Why an attempt could not read a request body.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReplayError {
+    #[error("the request body is over the replay limit of {0} bytes, and another attempt has it")]
+    TooLarge(usize),
+    #[error("the request body failed")]
+    Source(#[source] BoxError),
+    #[error("the request body failed during another attempt")]
+    FailedEarlier,
+    #[error("a later attempt has taken over the request body")]
+    Superseded,
+}

@@ -1,0 +1,14 @@
+//! The layers, a folder each. None imports another.
+
+pub(crate) mod breaker;
+pub(crate) mod bulkhead;
+pub(crate) mod deadline;
+pub(crate) mod fallback;
+pub(crate) mod hedge;
+pub(crate) mod idempotency;
+pub(crate) mod last_good;
+pub(crate) mod propagate;
+pub(crate) mod rate_limit;
+pub(crate) mod replay;
+pub(crate) mod retry;
+pub(crate) mod timeout;

@@ -1,0 +1,1 @@
+//! Stacks set from a file.

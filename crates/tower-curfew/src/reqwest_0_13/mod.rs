@@ -1,0 +1,1 @@
+//! A stack around reqwest.
