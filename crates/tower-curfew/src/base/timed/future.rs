@@ -11,7 +11,7 @@ use crate::base::clock::{Now, Tick};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::event::{Ending, EventKind};
 use crate::base::timer::{Timer, Watched};
-use crate::base::{BoxError, causes};
+use crate::base::{BoxError, causes, context};
 
 #[pin_project(project = Parts)]
 #[derive(Debug)]
@@ -30,21 +30,22 @@ pub(crate) struct Timed<F> {
 impl<F> Timed<F> {
     /// Makes the call, unless it must not start.
     #[inline]
-    pub(crate) fn begin(mut watch: TimeWatch, mut now: Now, call: impl FnOnce() -> F) -> Self {
+    pub(crate) fn begin<S: Clone>(
+        mut watch: TimeWatch,
+        mut now: Now,
+        inner: &mut S,
+        call: impl FnOnce(&mut S) -> F,
+    ) -> Self {
         let work = match watch.context.refusal(watch.label(), &mut now) {
-            None => Some(watch.context.hand_off(now, call)),
+            None => Some(watch.context.hand_off(now, || call(inner))),
             Some(refusal) => {
+                context::release(inner);
                 refuse(&mut watch, refusal);
                 None
             }
         };
         watch.name_signal();
         Self { watch: Some(watch), work, timer: Timer::default(), settling: false }
-    }
-
-    #[inline]
-    pub(crate) fn was_refused(&self) -> bool {
-        self.work.is_none()
     }
 
     #[inline]

@@ -1,0 +1,143 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use tower_layer::Layer;
+
+use super::DeadlineService;
+use crate::base::clock::Span;
+use crate::base::label::{Label, label_options};
+use crate::base::limit::{FixedLimit, PerCallLimit};
+use crate::base::marks::OperationKey;
+use crate::base::timed::{self, SharedSettings};
+
+/// Gives each request on an HTTP or gRPC server a [`Deadline`](crate::Deadline): the server's
+/// limit, or less if the caller's header says so.
+///
+/// It never fails. It answers for every layer inside it: 504 for time, 503 for an open breaker
+/// or a shed, 429 for a rate limit and 500 for the rest, or the matching `grpc-status`.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::DeadlineLayer;
+///
+/// let fixed = DeadlineLayer::new(Duration::from_secs(5));
+/// let by_path = DeadlineLayer::per_call(|request: &http::Request<String>, _| {
+///     Some(Duration::from_secs(if request.uri().path() == "/export" { 120 } else { 5 }))
+/// });
+/// ```
+#[derive(Clone, Debug)]
+pub struct DeadlineLayer<L = FixedLimit> {
+    pub(crate) limit: L,
+    pub(super) timing: SharedSettings,
+    pub(super) settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) trusts_callers: bool,
+    pub(crate) margin: Span,
+    pub(crate) covers_body: bool,
+    pub(crate) marks_giving_up: bool,
+}
+
+impl DeadlineLayer {
+    /// At most `limit` for every request. Zero is refused: see [`validate`](Self::validate).
+    pub fn new(limit: Duration) -> Self {
+        let mut layer = Self::with(FixedLimit(Span::of(limit)));
+        let requirement = "must be above zero; use `DeadlineLayer::unlimited()` for no limit";
+        layer.label_mut().require(!limit.is_zero(), "limit", requirement);
+        layer
+    }
+
+    /// No limit but the caller's.
+    pub fn unlimited() -> Self {
+        Self::new(Duration::MAX)
+    }
+
+    /// A limit that `choose` picks for each request. `None` is no limit, and zero has expired.
+    pub fn per_call<F, B>(choose: F) -> DeadlineLayer<PerCallLimit<F>>
+    where
+        F: Fn(&Request<B>, Option<&OperationKey>) -> Option<Duration>,
+    {
+        Self::with(PerCallLimit(Arc::new(choose)))
+    }
+
+    fn with<L>(limit: L) -> DeadlineLayer<L> {
+        let timing = timed::Settings { is_local: false, ..timed::Settings::named("deadline") };
+        let settings = Settings {
+            trusts_callers: true,
+            margin: Span::ZERO,
+            covers_body: false,
+            marks_giving_up: true,
+        };
+        DeadlineLayer { limit, timing: SharedSettings::new(timing), settings }
+    }
+}
+
+/// A limit of 30 s.
+impl Default for DeadlineLayer {
+    fn default() -> Self {
+        Self::new(Duration::from_secs(30))
+    }
+}
+
+impl<L> DeadlineLayer<L> {
+    /// Reads no timeout header, as on a server that faces the public.
+    #[must_use]
+    pub fn ignore_callers(mut self) -> Self {
+        self.settings.trusts_callers = false;
+        self
+    }
+
+    /// Answers `margin` before the caller's deadline, so that the answer arrives in time.
+    #[must_use]
+    pub fn margin(mut self, margin: Duration) -> Self {
+        self.settings.margin = Span::of(margin);
+        self
+    }
+
+    /// Extends the deadline to the end of the response body. Upgrades, event streams and
+    /// [long streams](crate::LongStream) go on. A gRPC caller's deadline covers it in any case.
+    #[must_use]
+    pub fn cover_body(mut self) -> Self {
+        self.settings.covers_body = true;
+        self
+    }
+
+    /// Never tells a caller that retrying is pointless.
+    #[must_use]
+    pub fn without_give_up_mark(mut self) -> Self {
+        self.settings.marks_giving_up = false;
+        self
+    }
+
+    /// Puts the request's signal in its extensions, so that it crosses a `Buffer`.
+    #[must_use]
+    pub fn signal_extension(mut self) -> Self {
+        self.timing.edit().signal_extension = true;
+        self
+    }
+
+    label_options!();
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.timing.get().label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut self.timing.edit().label
+    }
+}
+
+impl<S, L: Clone> Layer<S> for DeadlineLayer<L> {
+    type Service = DeadlineService<S, L>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        DeadlineService { inner, layer: self.clone() }
+    }
+}

@@ -1,0 +1,83 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_layer::Layer;
+
+use super::Propagate;
+use crate::base::clock::Span;
+use crate::base::headers::TimeoutHeader;
+use crate::base::label::{Label, label_options};
+
+/// Tells the next hop how much time is left, in `grpc-timeout` or `x-request-timeout-ms`.
+///
+/// Put it innermost, so that each attempt gets a fresh figure. It rounds down, never lengthens a
+/// header that is there, and fails a call locally rather than write zero.
+#[derive(Clone, Debug)]
+pub struct PropagateLayer {
+    settings: Arc<Settings>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) label: Label,
+    pub(crate) header: TimeoutHeader,
+    pub(crate) margin: Span,
+    pub(crate) strict: bool,
+}
+
+impl PropagateLayer {
+    /// Writes the time left, with no margin.
+    pub fn new() -> Self {
+        let (label, header) = (Label::new("propagate"), TimeoutHeader::Request);
+        Self { settings: Arc::new(Settings { label, header, margin: Span::ZERO, strict: false }) }
+    }
+
+    /// Keeps `margin` back, for the response to travel in.
+    #[must_use]
+    pub fn margin(mut self, margin: Duration) -> Self {
+        Arc::make_mut(&mut self.settings).margin = Span::of(margin);
+        self
+    }
+
+    /// The header for plain HTTP. A gRPC call always gets `grpc-timeout`.
+    #[must_use]
+    pub fn header(mut self, header: TimeoutHeader) -> Self {
+        Arc::make_mut(&mut self.settings).header = header;
+        self
+    }
+
+    /// Refuses a call that has no deadline, unless it is a [long stream](crate::LongStream).
+    #[must_use]
+    pub fn strict(mut self) -> Self {
+        Arc::make_mut(&mut self.settings).strict = true;
+        self
+    }
+
+    label_options!();
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.settings.label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut Arc::make_mut(&mut self.settings).label
+    }
+}
+
+impl Default for PropagateLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S> Layer<S> for PropagateLayer {
+    type Service = Propagate<S>;
+
+    fn layer(&self, inner: S) -> Propagate<S> {
+        Propagate { inner, layer: self.clone() }
+    }
+}
