@@ -1,0 +1,81 @@
+//! A breaker that threads share. Healthy calls read one atomic and take no lock.
+
+use std::sync::Arc;
+
+use super::machine::{Machine, Ticket};
+use super::rules::{Rules, Sample, Shortcut};
+use crate::base::clock::{Now, Span, Tick};
+use crate::base::event::BreakerState;
+use crate::base::sync::{AtomicU64, Mutex, Ordering, lock};
+use crate::base::window::Tally;
+
+// The gate holds the generation in its upper half, and these bits.
+const CLOSED: u64 = 1;
+const SKIP_HEALTHY: u64 = 2;
+
+/// The states before and after a change.
+pub(super) type Change = Option<(BreakerState, BreakerState)>;
+
+#[derive(Debug)]
+pub(super) struct Circuit {
+    /// A summary of the machine, written only under its lock.
+    gate: AtomicU64,
+    healthy: Tally,
+    machine: Mutex<Machine>,
+    pub(super) key: Option<Arc<str>>,
+}
+
+impl Circuit {
+    pub(super) fn new(rules: Rules, key: Option<Arc<str>>) -> Self {
+        let machine = Mutex::new(Machine::new(rules));
+        Self { gate: AtomicU64::new(CLOSED), healthy: Tally::new(), machine, key }
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, now: &mut Now) -> (Result<Ticket, Option<Span>>, Change) {
+        let gate = self.gate.load(Ordering::Acquire);
+        if gate & CLOSED != 0 {
+            return (Ok(Ticket { generation: (gate >> 32) as u32, probe: 0 }), None);
+        }
+        let now = now.get();
+        self.update(|machine| machine.admit(now))
+    }
+
+    #[inline]
+    pub(super) fn record(&self, ticket: Ticket, sample: Option<Sample>, now: &mut Now) -> Change {
+        let gate = self.gate.load(Ordering::Acquire);
+        let is_done = match sample {
+            _ if (gate >> 32) as u32 != ticket.generation => true,
+            None => ticket.probe == 0,
+            Some(Sample::HEALTHY) => gate & SKIP_HEALTHY != 0 || self.healthy.try_add(now.get()),
+            Some(_) => false,
+        };
+        if is_done {
+            return None;
+        }
+        let now = now.get();
+        self.update(|machine| machine.record(ticket, sample, now)).1
+    }
+
+    pub(super) fn state(&self) -> BreakerState {
+        lock(&self.machine).state_at(Tick::now())
+    }
+
+    /// Changes the machine under its lock, and publishes what healthy calls may do without it.
+    #[inline(never)]
+    pub(super) fn update<T>(&self, edit: impl FnOnce(&mut Machine) -> T) -> (T, Change) {
+        let mut machine = lock(&self.machine);
+        machine.add_tallied(self.healthy.drain());
+        let before = machine.state();
+        let output = edit(&mut machine);
+        let (after, shortcut) = (machine.state(), machine.shortcut());
+        self.healthy.open_until(match shortcut {
+            Shortcut::TallyUntil(until) => until,
+            _ => Tick::LONG_AGO,
+        });
+        let closed = if after == BreakerState::Closed { CLOSED } else { 0 };
+        let skip = if shortcut == Shortcut::Skip { SKIP_HEALTHY } else { 0 };
+        self.gate.store(u64::from(machine.generation()) << 32 | closed | skip, Ordering::Release);
+        (output, (before != after).then_some((before, after)))
+    }
+}

@@ -1,0 +1,50 @@
+use std::sync::Arc;
+
+use super::circuit::Circuit;
+use super::layer::Settings;
+use super::machine::Machine;
+use crate::base::event::BreakerState;
+
+/// Reads and steers the breakers of a [`CircuitBreakerLayer`](super::CircuitBreakerLayer).
+#[derive(Clone, Debug)]
+pub struct CircuitBreakerHandle(pub(super) Arc<Settings>);
+
+impl CircuitBreakerHandle {
+    /// The state that a call would find now. With one breaker per key, the worst of them.
+    pub fn state(&self) -> BreakerState {
+        let severity = |state: &BreakerState| match state {
+            BreakerState::Closed => 0,
+            BreakerState::HalfOpen => 1,
+            BreakerState::Open => 2,
+            BreakerState::HeldOpen => 3,
+        };
+        let states = self.circuits().map(|circuit| circuit.state());
+        states.max_by_key(severity).unwrap_or(BreakerState::Closed)
+    }
+
+    /// The state that a call with this key would find now.
+    pub fn state_of(&self, key: &str) -> BreakerState {
+        match (self.0.whole.state(), self.0.by_key.get(key)) {
+            (BreakerState::Closed, Some(circuit)) => circuit.state(),
+            (whole, _) => whole,
+        }
+    }
+
+    /// Rejects every call, whatever its key, until [`reset`](Self::reset).
+    pub fn hold_open(&self) {
+        self.apply(&self.0.whole, Machine::hold_open);
+    }
+
+    /// Closes every breaker and forgets its recent calls.
+    pub fn reset(&self) {
+        self.circuits().for_each(|circuit| self.apply(&circuit, Machine::close));
+    }
+
+    fn circuits(&self) -> impl Iterator<Item = Arc<Circuit>> {
+        self.0.by_key.values().into_iter().chain([Arc::clone(&self.0.whole)])
+    }
+
+    fn apply(&self, circuit: &Circuit, edit: fn(&mut Machine)) {
+        self.0.announce(circuit.update(edit).1, circuit, None);
+    }
+}

@@ -1,0 +1,304 @@
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_layer::Layer;
+
+use super::circuit::{Change, Circuit};
+use super::{CircuitBreaker, CircuitBreakerHandle, Rules, Window};
+use crate::base::body::{CoverBody, HeadOnly};
+use crate::base::classify::{Class, Classifier, DefaultClassifier};
+use crate::base::clock::{Span, Tick};
+use crate::base::context::CallContext;
+use crate::base::error::Error;
+use crate::base::event::{BreakerState, EventKind};
+use crate::base::keyed::{self, DEFAULT_MAX_KEYS, KeyedMap, PerAuthority, PerKey, Unkeyed};
+use crate::base::label::{Hook, Label, label_options};
+
+/// Rejects calls for a while once too many have failed, then lets a probe through.
+///
+/// By default it opens when half of at least 20 calls in 10 s fail, and stays open for 1 s.
+/// The layer, its clones and their services share one breaker. Changing a rule makes a new
+/// breaker, so take the [`handle`](Self::handle) last.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::{BreakerState, CircuitBreakerLayer};
+///
+/// let layer = CircuitBreakerLayer::new().consecutive_failures(5).open_for(Duration::from_secs(2));
+/// assert_eq!(layer.handle().state(), BreakerState::Closed);
+/// ```
+#[derive(Clone, Debug)]
+pub struct CircuitBreakerLayer<C = DefaultClassifier, K = Unkeyed, B = HeadOnly> {
+    pub(super) settings: Arc<Settings>,
+    pub(super) classifier: C,
+    pub(super) keying: K,
+    coverage: PhantomData<B>,
+}
+
+/// A breaker's change of state.
+#[derive(Debug)]
+pub struct StateChange<'a> {
+    from: BreakerState,
+    to: BreakerState,
+    key: Option<&'a str>,
+}
+
+impl StateChange<'_> {
+    /// The state before.
+    pub fn from(&self) -> BreakerState {
+        self.from
+    }
+
+    /// The state now.
+    pub fn to(&self) -> BreakerState {
+        self.to
+    }
+
+    /// The breaker's key, if there is one breaker per key.
+    pub fn key(&self) -> Option<&str> {
+        self.key
+    }
+}
+
+type OnStateChange = dyn Fn(&StateChange<'_>) + Send + Sync;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) label: Label,
+    pub(crate) rules: Rules,
+    pub(crate) max_keys: usize,
+    on_state_change: Option<Hook<OnStateChange>>,
+    /// The one breaker; or, with keys, the one that holds them all open.
+    pub(super) whole: Arc<Circuit>,
+    pub(super) by_key: Arc<KeyedMap<Circuit>>,
+}
+
+impl Settings {
+    pub(super) fn circuit_for(&self, key: &str) -> Result<Arc<Circuit>, Error> {
+        let make = |key: &Arc<str>| Circuit::new(self.rules, Some(Arc::clone(key)));
+        let is_idle = |circuit: &Circuit| circuit.update(|machine| machine.is_idle(Tick::now())).0;
+        let circuit = self.by_key.get_or_make(key, self.max_keys, make, is_idle);
+        circuit.ok_or_else(|| keyed::too_many_keys(&self.label, self.max_keys))
+    }
+
+    #[inline]
+    pub(super) fn announce(&self, change: Change, circuit: &Circuit, call: Option<&CallContext>) {
+        let Some((from, to)) = change else { return };
+        let key = circuit.key.as_deref();
+        self.label.emit(call, EventKind::BreakerChanged { from, to, key });
+        if let Some(hook) = &self.on_state_change {
+            (hook.0)(&StateChange { from, to, key });
+        }
+    }
+}
+
+impl CircuitBreakerLayer {
+    /// A breaker with the default rules.
+    pub fn new() -> Self {
+        let settings = Settings {
+            label: Label::new("breaker"),
+            rules: Rules::DEFAULT,
+            max_keys: DEFAULT_MAX_KEYS,
+            on_state_change: None,
+            whole: Arc::new(Circuit::new(Rules::DEFAULT, None)),
+            by_key: Arc::new(KeyedMap::new()),
+        };
+        let (settings, classifier) = (Arc::new(settings), DefaultClassifier);
+        Self { settings, classifier, keying: Unkeyed, coverage: PhantomData }
+    }
+}
+
+impl Default for CircuitBreakerLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+const A_SHARE: &str = "must be above 0 and at most 1";
+const ABOVE_ZERO: &str = "must be above zero";
+
+impl<C, K, B> CircuitBreakerLayer<C, K, B> {
+    /// Opens when this share of the calls in the window has failed. The default is 0.5.
+    #[must_use]
+    pub fn failure_rate(self, rate: f64) -> Self {
+        self.require(rate > 0.0 && rate <= 1.0, "failure_rate", A_SHARE)
+            .with_rules(|rules| rules.failure_rate = Some(rate))
+    }
+
+    /// Opens after `count` failures in a row. This replaces the default failure rate, but not
+    /// one that is set with [`failure_rate`](Self::failure_rate).
+    #[must_use]
+    pub fn consecutive_failures(self, count: u32) -> Self {
+        self.require(count > 0, "consecutive_failures", ABOVE_ZERO)
+            .with_rules(|rules| rules.consecutive_failures = Some(count))
+    }
+
+    /// Also opens when `rate` of the calls in the window took `slow_from` or longer to answer.
+    #[must_use]
+    pub fn slow_calls(self, slow_from: Duration, rate: f64) -> Self {
+        self.require(!slow_from.is_zero(), "slow_from", ABOVE_ZERO)
+            .require(rate > 0.0 && rate <= 1.0, "slow_rate", A_SHARE)
+            .with_rules(|rules| rules.slow_calls = Some((Span::of(slow_from), rate)))
+    }
+
+    /// Judges the calls of the last `length` of time. The default is 10 s.
+    #[must_use]
+    pub fn time_window(self, length: Duration) -> Self {
+        self.require(!length.is_zero(), "time_window", ABOVE_ZERO)
+            .with_rules(|rules| rules.window = Window::Time(Span::of(length)))
+    }
+
+    /// Judges the last `calls` calls, however old.
+    #[must_use]
+    pub fn count_window(self, calls: u32) -> Self {
+        self.require((1..=1_000_000).contains(&calls), "count_window", "must be from 1 to 1000000")
+            .with_rules(|rules| rules.window = Window::Count(calls))
+    }
+
+    /// The calls that the window must hold before a rate counts. The default is 20.
+    #[must_use]
+    pub fn min_calls(self, calls: u32) -> Self {
+        self.require(calls > 0, "min_calls", ABOVE_ZERO).with_rules(|rules| rules.min_calls = calls)
+    }
+
+    /// How long the breaker stays open before a probe. The default is 1 s.
+    #[must_use]
+    pub fn open_for(self, time: Duration) -> Self {
+        self.with_rules(|rules| rules.open_for = Span::of(time))
+    }
+
+    /// Doubles the open time with each failed probe, up to `longest`.
+    #[must_use]
+    pub fn max_open_for(self, longest: Duration) -> Self {
+        self.with_rules(|rules| rules.max_open_for = Span::of(longest))
+    }
+
+    /// How many probes are let through, all of which must succeed. The default is 1.
+    #[must_use]
+    pub fn probes(self, count: u32) -> Self {
+        self.require((1..=1000).contains(&count), "probes", "must be from 1 to 1000")
+            .with_rules(|rules| rules.probes = count)
+    }
+
+    /// How long a probe holds its slot before another may start. The default is 5 s.
+    #[must_use]
+    pub fn probe_limit(self, limit: Duration) -> Self {
+        self.require(!limit.is_zero(), "probe_limit", ABOVE_ZERO)
+            .with_rules(|rules| rules.probe_limit = Span::of(limit))
+    }
+
+    /// How long a call must have run for a caller's deadline cutting it to count as a failure.
+    /// The default is 1 s.
+    #[must_use]
+    pub fn cut_fails_after(self, time: Duration) -> Self {
+        self.with_rules(|rules| rules.cut_fails_after = Span::of(time))
+    }
+
+    /// Runs `hook` after each change of state.
+    #[must_use]
+    pub fn on_state_change(
+        mut self,
+        hook: impl Fn(&StateChange<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.settings).on_state_change = Some(Hook(Arc::new(hook)));
+        self
+    }
+
+    /// Counts outcomes as `classify` says; `None` leaves it to the default rules.
+    #[must_use]
+    pub fn classify<F, Res>(self, classify: F) -> CircuitBreakerLayer<Classifier<F>, K, B>
+    where
+        F: Fn(Result<&Res, &Error>) -> Option<Class>,
+    {
+        let (Self { settings, keying, .. }, classifier) = (self, Classifier::new(classify));
+        CircuitBreakerLayer { settings, classifier, keying, coverage: PhantomData }
+    }
+
+    /// One breaker for each host and port.
+    #[must_use]
+    pub fn per_authority(self) -> CircuitBreakerLayer<C, PerAuthority, B> {
+        self.in_modes(PerAuthority)
+    }
+
+    /// One breaker for each key that `key` gives.
+    #[must_use]
+    pub fn per_key<F, Req, Key>(self, key: F) -> CircuitBreakerLayer<C, PerKey<F>, B>
+    where
+        F: Fn(&Req) -> Key,
+        Key: Into<Cow<'static, str>>,
+    {
+        self.in_modes(PerKey(Arc::new(key)))
+    }
+
+    /// The most keys that have a breaker at once. The default is 100,000.
+    #[must_use]
+    pub fn max_keys(mut self, count: usize) -> Self {
+        Arc::make_mut(&mut self.settings).max_keys = count;
+        self.require(count > 0, "max_keys", ABOVE_ZERO)
+    }
+
+    /// Waits for the end of a good response's body, so that a broken body or a failing
+    /// `grpc-status` in the trailers counts.
+    #[must_use]
+    pub fn cover_body(self) -> CircuitBreakerLayer<C, K, CoverBody> {
+        let Self { settings, classifier, keying, .. } = self;
+        CircuitBreakerLayer { settings, classifier, keying, coverage: PhantomData }
+    }
+
+    /// A way to read and steer this breaker.
+    pub fn handle(&self) -> CircuitBreakerHandle {
+        CircuitBreakerHandle(Arc::clone(&self.settings))
+    }
+
+    label_options!();
+
+    pub(crate) fn in_modes<K2, B2>(self, keying: K2) -> CircuitBreakerLayer<C, K2, B2> {
+        let Self { settings, classifier, .. } = self;
+        CircuitBreakerLayer { settings, classifier, keying, coverage: PhantomData }
+    }
+
+    fn require(mut self, valid: bool, setting: &'static str, requirement: &'static str) -> Self {
+        self.label_mut().require(valid, setting, requirement);
+        self
+    }
+
+    fn with_rules(mut self, edit: impl FnOnce(&mut Rules)) -> Self {
+        let settings = Arc::make_mut(&mut self.settings);
+        edit(&mut settings.rules);
+        settings.whole = Arc::new(Circuit::new(settings.rules, None));
+        settings.by_key = Arc::new(KeyedMap::new());
+        self
+    }
+
+    /// Takes over `old`'s breakers, which go on under this layer's rules.
+    pub(crate) fn keep_state_of(&mut self, old: &Self) {
+        let settings = Arc::make_mut(&mut self.settings);
+        settings.whole = Arc::clone(&old.settings.whole);
+        settings.by_key = Arc::clone(&old.settings.by_key);
+        for circuit in settings.by_key.values().iter().chain([&settings.whole]) {
+            circuit.update(|machine| machine.reconfigure(settings.rules));
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.settings.label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut Arc::make_mut(&mut self.settings).label
+    }
+}
+
+impl<S, C: Clone, K: Clone, B: Clone> Layer<S> for CircuitBreakerLayer<C, K, B> {
+    type Service = CircuitBreaker<S, C, K, B>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CircuitBreaker { inner, layer: self.clone() }
+    }
+}

@@ -1,0 +1,177 @@
+//! One breaker's states, as a plain struct that is handed the time.
+
+use super::rules::{Recent, Rules, Sample, Shortcut};
+use crate::base::clock::{Span, Tick};
+use crate::base::event::BreakerState;
+
+#[derive(Debug)]
+pub(super) struct Machine {
+    rules: Rules,
+    state: State,
+    /// Counts changes of state, so that the outcome of an earlier state's call is ignored.
+    generation: u32,
+    /// How long the breaker stays open the next time.
+    next_open: Span,
+    last_probe: u32,
+}
+
+#[derive(Debug)]
+enum State {
+    Closed(Recent),
+    Open { until: Tick },
+    HalfOpen { running: Vec<Probe>, passed: u32 },
+    HeldOpen,
+}
+
+#[derive(Debug)]
+struct Probe {
+    id: u32,
+    /// After this it no longer holds a slot, though its outcome still counts.
+    overdue_at: Tick,
+}
+
+/// Leave for one call.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ticket {
+    pub(super) generation: u32,
+    /// Zero for a call that is no probe.
+    pub(super) probe: u32,
+}
+
+impl Machine {
+    pub(super) fn new(rules: Rules) -> Self {
+        let state = State::Closed(Recent::new(rules.window));
+        Self { rules, state, generation: 0, next_open: rules.open_for, last_probe: 0 }
+    }
+
+    pub(super) fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    pub(super) fn state(&self) -> BreakerState {
+        match self.state {
+            State::Closed(_) => BreakerState::Closed,
+            State::Open { .. } => BreakerState::Open,
+            State::HalfOpen { .. } => BreakerState::HalfOpen,
+            State::HeldOpen => BreakerState::HeldOpen,
+        }
+    }
+
+    /// The state that a call made at `now` would find.
+    pub(super) fn state_at(&self, now: Tick) -> BreakerState {
+        match self.state {
+            State::Open { until } if until <= now => BreakerState::HalfOpen,
+            _ => self.state(),
+        }
+    }
+
+    fn change(&mut self, state: State) {
+        self.state = state;
+        self.generation = self.generation.wrapping_add(1);
+    }
+
+    pub(super) fn close(&mut self) {
+        self.next_open = self.rules.open_for;
+        self.change(State::Closed(Recent::new(self.rules.window)));
+    }
+
+    pub(super) fn hold_open(&mut self) {
+        self.change(State::HeldOpen);
+    }
+
+    fn open(&mut self, now: Tick) {
+        self.change(State::Open { until: now.plus(self.next_open) });
+        let longest = self.rules.max_open_for.max(self.rules.open_for);
+        self.next_open = Span(self.next_open.0.saturating_mul(2)).min(longest);
+    }
+
+    /// Admits a call, or says when to come back if that is known.
+    pub(super) fn admit(&mut self, now: Tick) -> Result<Ticket, Option<Span>> {
+        if self.state() != self.state_at(now) {
+            self.change(State::HalfOpen { running: Vec::new(), passed: 0 });
+        }
+        let generation = self.generation;
+        match &mut self.state {
+            State::Closed(_) => Ok(Ticket { generation, probe: 0 }),
+            State::Open { until } => Err(Some(until.since(now))),
+            State::HeldOpen => Err(None),
+            State::HalfOpen { running, passed } => {
+                running.retain(|probe| now < probe.overdue_at);
+                if running.len() + *passed as usize >= self.rules.probes as usize {
+                    let free_in = running.first().map(|probe| probe.overdue_at.since(now));
+                    return Err(free_in.map(|wait| wait.min(self.rules.open_for)));
+                }
+                self.last_probe = self.last_probe.checked_add(1).unwrap_or(1);
+                let overdue_at = now.plus(self.rules.probe_limit);
+                running.push(Probe { id: self.last_probe, overdue_at });
+                Ok(Ticket { generation, probe: self.last_probe })
+            }
+        }
+    }
+
+    /// Takes a ticket back, with the call's outcome unless that was neutral.
+    pub(super) fn record(&mut self, ticket: Ticket, sample: Option<Sample>, now: Tick) {
+        if ticket.generation != self.generation {
+            return;
+        }
+        match (&mut self.state, sample) {
+            (State::Closed(recent), Some(sample)) => {
+                if recent.record(sample, &self.rules, now) {
+                    self.open(now);
+                }
+            }
+            (State::HalfOpen { running, passed }, _) => {
+                running.retain(|probe| probe.id != ticket.probe);
+                match sample {
+                    None => {}
+                    Some(Sample::HEALTHY) if *passed + 1 < self.rules.probes => *passed += 1,
+                    Some(Sample::HEALTHY) => self.close(),
+                    Some(_) => self.open(now),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn add_tallied(&mut self, count: u64) {
+        if let State::Closed(recent) = &mut self.state {
+            recent.add_tallied(count);
+        }
+    }
+
+    pub(super) fn shortcut(&self) -> Shortcut {
+        match &self.state {
+            State::Closed(recent) => recent.shortcut(&self.rules),
+            _ => Shortcut::None,
+        }
+    }
+
+    /// Whether a new breaker would do as well as this one. One that has been due for a probe
+    /// since `STALE` ago counts, or dead hosts would fill the map for good.
+    pub(super) fn is_idle(&mut self, now: Tick) -> bool {
+        const STALE: Span = Span(60 * Span::SECOND.0);
+        match &mut self.state {
+            State::Closed(recent) => recent.is_clean(&self.rules, now),
+            State::Open { until } => until.plus(STALE) <= now,
+            State::HalfOpen { .. } => true,
+            State::HeldOpen => false,
+        }
+    }
+
+    /// Goes on under other rules. Recent calls are kept unless the window changes.
+    pub(super) fn reconfigure(&mut self, rules: Rules) {
+        let old = std::mem::replace(&mut self.rules, rules);
+        if (old.open_for, old.max_open_for) != (rules.open_for, rules.max_open_for) {
+            self.next_open = rules.open_for;
+        }
+        match &mut self.state {
+            State::Closed(recent) if old.window != rules.window => {
+                *recent = Recent::new(rules.window)
+            }
+            State::HalfOpen { passed, .. } => {
+                *passed = (*passed).min(rules.probes.saturating_sub(1))
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,102 @@
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use http::Request;
+use http_body::Body;
+use pin_project::pin_project;
+use tower::Service;
+use tower_layer::Layer;
+
+use super::ReplayBody;
+use crate::base::BoxError;
+use crate::base::error::Error;
+use crate::base::recording::Recording;
+
+/// Records a request body while it streams, so that a retry or a hedge inside can send it again.
+///
+/// It never waits for the end of a body. One that turns out longer than the limit is sent once
+/// and whole, and is not retried.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplayLayer {
+    pub(crate) limit: usize,
+}
+
+impl ReplayLayer {
+    /// Keeps up to and including `limit` bytes of each body, and its trailers.
+    pub const fn new(limit: usize) -> Self {
+        Self { limit }
+    }
+}
+
+/// A limit of 1 MiB.
+impl Default for ReplayLayer {
+    fn default() -> Self {
+        Self::new(1 << 20)
+    }
+}
+
+impl<S> Layer<S> for ReplayLayer {
+    type Service = Replay<S>;
+
+    fn layer(&self, inner: S) -> Replay<S> {
+        Replay { inner, limit: self.limit }
+    }
+}
+
+/// The service of [`ReplayLayer`].
+#[derive(Clone, Debug)]
+pub struct Replay<S> {
+    inner: S,
+    limit: usize,
+}
+
+impl<S, B> Service<Request<B>> for Replay<S>
+where
+    S: Service<Request<ReplayBody<B>>, Error: Into<BoxError>>,
+    B: Body + Send + 'static,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ReplayFuture<S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::unready)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let mut request = request.map(|body| ReplayBody::new(body, self.limit));
+        match request.body().recording() {
+            Some(recording) => request.extensions_mut().insert(recording),
+            None => request.extensions_mut().remove::<Recording>(),
+        };
+        ReplayFuture { work: self.inner.call(request) }
+    }
+}
+
+/// The future of [`Replay`].
+#[pin_project]
+#[derive(Debug)]
+#[must_use = "futures do nothing unless polled"]
+pub struct ReplayFuture<F> {
+    #[pin]
+    work: F,
+}
+
+impl<F, Res, E> Future for ReplayFuture<F>
+where
+    F: Future<Output = Result<Res, E>>,
+    E: Into<BoxError>,
+{
+    type Output = Result<Res, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // This layer has no view of its own on the request, so one of our errors passes as it is.
+        self.project().work.poll(cx).map_err(|error| match error.into().downcast::<Error>() {
+            Ok(ours) => *ours,
+            Err(foreign) => Error::from_inner(foreign),
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! The source of a replayed body and what has been read from it. Whichever reader is furthest
+//! along reads the source, so none waits for another.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use bytes::{Buf, Bytes};
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+
+use crate::base::BoxError;
+use crate::base::event::Withheld;
+use crate::base::recording::{ReplayError, Replayable};
+
+/// The most that is copied out of the recording for one frame.
+const LARGEST_FRAME: usize = 64 * 1024;
+/// Empty frames read in one poll, before other tasks get a turn.
+const MOST_EMPTY_FRAMES: usize = 32;
+
+pub(super) struct Tape<B> {
+    state: Mutex<State<B>>,
+    waiters: Arc<Waiters>,
+    limit: usize,
+}
+
+struct State<B> {
+    source: Source<B>,
+    /// A copy, because a small frame can keep a transport's whole read buffer alive.
+    recorded: Vec<u8>,
+    /// The bytes read from the source. Past the limit, none of them are kept.
+    length: u64,
+    trailers: Option<HeaderMap>,
+    /// The source said at the start that it is over the limit.
+    known_too_large: bool,
+    /// The reader that went past the limit, and alone goes on.
+    sole_reader: Option<u64>,
+    readers_made: u64,
+    /// Readers made before this one belong to abandoned attempts.
+    first_current: u64,
+}
+
+enum Source<B> {
+    Open(Pin<Box<B>>),
+    Ended,
+    Failed,
+}
+
+pub(super) struct Cursor {
+    reader: u64,
+    position: u64,
+    finished: bool,
+}
+
+/// Wakes every waiting reader, since the source remembers only the waker that polled it last.
+#[derive(Default)]
+struct Waiters(Mutex<Vec<(u64, Waker)>>);
+
+impl Waiters {
+    fn list(&self) -> MutexGuard<'_, Vec<(u64, Waker)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remove(&self, reader: u64) {
+        self.list().retain(|(waiting, _)| *waiting != reader);
+    }
+}
+
+impl Wake for Waiters {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let waiting = std::mem::take(&mut *self.list());
+        waiting.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+}
+
+type Polled = Poll<Option<Result<Frame<Bytes>, ReplayError>>>;
+
+impl<B> Tape<B> {
+    fn state(&self) -> MutexGuard<'_, State<B>> {
+        // The source runs under this lock. If it panicked, what it would have given is lost.
+        self.state.lock().unwrap_or_else(|poisoned| {
+            let mut state = poisoned.into_inner();
+            state.source = Source::Failed;
+            state
+        })
+    }
+
+    pub(super) fn cursor(&self) -> Cursor {
+        let mut state = self.state();
+        state.readers_made += 1;
+        Cursor { reader: state.readers_made, position: 0, finished: false }
+    }
+
+    pub(super) fn leave(&self, cursor: &Cursor) {
+        self.waiters.remove(cursor.reader);
+    }
+}
+
+impl<B: Body> Tape<B> {
+    pub(super) fn new(source: B, limit: usize) -> Self {
+        let state = State {
+            known_too_large: source.size_hint().lower() > limit as u64,
+            source: Source::Open(Box::pin(source)),
+            recorded: Vec::new(),
+            length: 0,
+            trailers: None,
+            sole_reader: None,
+            readers_made: 0,
+            first_current: 0,
+        };
+        Self { state: Mutex::new(state), waiters: Arc::default(), limit }
+    }
+
+    pub(super) fn is_end(&self, cursor: &Cursor) -> bool {
+        let state = self.state();
+        let has_read_all = cursor.position == state.length && state.trailers.is_none();
+        cursor.finished || (has_read_all && matches!(state.source, Source::Ended))
+    }
+
+    pub(super) fn size_hint(&self, cursor: &Cursor) -> SizeHint {
+        let state = self.state();
+        let unread = match &state.source {
+            Source::Open(source) => source.size_hint(),
+            Source::Ended => SizeHint::with_exact(0),
+            // Not exact, or a transport would stop before the error and call the body whole.
+            Source::Failed => SizeHint::new(),
+        };
+        let behind = state.length - cursor.position;
+        let mut hint = SizeHint::new();
+        hint.set_lower(unread.lower().saturating_add(behind));
+        if let Some(upper) = unread.upper() {
+            hint.set_upper(upper.saturating_add(behind));
+        }
+        hint
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Tape<B> {
+    pub(super) fn poll_frame(&self, cursor: &mut Cursor, cx: &mut Context<'_>) -> Polled {
+        if cursor.finished {
+            return Poll::Ready(None);
+        }
+        let mut state = self.state();
+        if state.sole_reader.is_some_and(|sole| sole != cursor.reader) {
+            return Poll::Ready(Some(Err(ReplayError::TooLarge(self.limit))));
+        }
+        if cursor.position < state.length {
+            let unread = &state.recorded[cursor.position as usize..];
+            let data = Bytes::copy_from_slice(&unread[..unread.len().min(LARGEST_FRAME)]);
+            cursor.position += data.len() as u64;
+            return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        if matches!(state.source, Source::Open(_)) {
+            if cursor.reader < state.first_current {
+                return Poll::Ready(Some(Err(ReplayError::Superseded)));
+            }
+            self.waiters.remove(cursor.reader);
+            self.waiters.list().push((cursor.reader, cx.waker().clone()));
+            let read = ready!(state.poll_source(&Waker::from(Arc::clone(&self.waiters))));
+            self.waiters.remove(cursor.reader);
+            self.waiters.wake_by_ref();
+            if let Some(data) = read.map_err(ReplayError::Source)? {
+                state.record(&data, cursor.reader, self.limit);
+                cursor.position = state.length;
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
+        }
+        if matches!(state.source, Source::Failed) {
+            return Poll::Ready(Some(Err(ReplayError::FailedEarlier)));
+        }
+        cursor.finished = true;
+        Poll::Ready(state.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers))))
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> State<B> {
+    /// The source's next data; `None` once it has ended, with or without trailers.
+    fn poll_source(&mut self, waker: &Waker) -> Poll<Result<Option<Bytes>, BoxError>> {
+        for _ in 0..MOST_EMPTY_FRAMES {
+            let Source::Open(source) = &mut self.source else { return Poll::Ready(Ok(None)) };
+            match ready!(source.as_mut().poll_frame(&mut Context::from_waker(waker))) {
+                None => self.source = Source::Ended,
+                Some(Err(error)) => {
+                    self.source = Source::Failed;
+                    return Poll::Ready(Err(error.into()));
+                }
+                Some(Ok(frame)) => match frame.into_data() {
+                    Ok(mut data) if data.has_remaining() => {
+                        if source.is_end_stream() {
+                            self.source = Source::Ended;
+                        }
+                        return Poll::Ready(Ok(Some(data.copy_to_bytes(data.remaining()))));
+                    }
+                    Ok(_) => {}
+                    Err(frame) => {
+                        self.trailers = frame.into_trailers().ok();
+                        self.source = Source::Ended;
+                    }
+                },
+            }
+        }
+        waker.wake_by_ref();
+        Poll::Pending
+    }
+
+    fn record(&mut self, data: &[u8], reader: u64, limit: usize) {
+        self.length += data.len() as u64;
+        if self.known_too_large || self.length > limit as u64 {
+            self.sole_reader = Some(reader);
+            self.recorded = Vec::new();
+            return;
+        }
+        // Doubling as usual, but never past the limit.
+        let needed = self.recorded.len() + data.len();
+        if needed > self.recorded.capacity() {
+            let capacity = self.recorded.capacity().saturating_mul(2).clamp(needed, limit);
+            self.recorded.reserve_exact(capacity - self.recorded.len());
+        }
+        self.recorded.extend_from_slice(data);
+    }
+}
+
+impl<B> State<B> {
+    fn check(&self) -> Result<(), Withheld> {
+        match self.source {
+            Source::Failed => Err(Withheld::BodyFailed),
+            _ if self.known_too_large || self.sole_reader.is_some() => Err(Withheld::BodyTooLarge),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl<B: Send> Replayable for Tape<B> {
+    fn check(&self) -> Result<(), Withheld> {
+        self.state().check()
+    }
+
+    fn restart(&self) -> Result<(), Withheld> {
+        let mut state = self.state();
+        state.check()?;
+        state.first_current = state.readers_made + 1;
+        self.waiters.wake_by_ref();
+        Ok(())
+    }
+}
