@@ -3,6 +3,7 @@
 
 mod base;
 pub mod check;
+mod execute;
 mod layers;
 #[cfg(feature = "serde")]
 pub mod policy;
@@ -26,6 +27,7 @@ pub use base::marks::{Attempt, Idempotent, LongStream, OperationKey};
 pub use base::request::{Call, Plain};
 pub use base::scope::{Scope, Scoped, detach, spawn, spawn_blocking};
 pub use base::signal::{Fired, Reason, Signal, TimeoutInfo};
+pub use execute::{Execute, Operation, execute};
 pub use layers::breaker::*;
 pub use layers::bulkhead::*;
 pub use layers::deadline::*;

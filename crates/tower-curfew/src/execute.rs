@@ -1,0 +1,171 @@
+//! Running a plain async closure through a stack.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use pin_project::pin_project;
+use tower::Service;
+use tower::util::Oneshot;
+use tower_layer::Layer;
+
+use crate::base::BoxError;
+use crate::base::deadline::Deadline;
+use crate::base::error::Error;
+use crate::base::marks::{Idempotent, OperationKey};
+use crate::base::request::Call;
+use crate::base::scope::Scope;
+use crate::base::signal::Signal;
+
+/// Runs `work` through `stack`, once for each attempt. It gets the deadline and the signal.
+///
+/// `stack` is a layer or a `ServiceBuilder`. Our layers own their state, so all calls through one
+/// stack share its breaker and budget.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// use std::time::Duration;
+/// use tower::ServiceBuilder;
+/// use tower_curfew::{RetryLayer, TimeoutLayer, execute};
+///
+/// let stack = ServiceBuilder::new()
+///     .layer(RetryLayer::new(2))
+///     .layer(TimeoutLayer::new(Duration::from_secs(1)));
+/// let has_deadline = execute(&stack, |scope| async move {
+///     Ok::<_, std::io::Error>(scope.deadline().is_some())
+/// });
+/// assert!(has_deadline.operation_key("probe").await.unwrap());
+/// # }
+/// ```
+pub fn execute<L, F, Fut>(stack: &L, work: F) -> Execute<L::Service>
+where
+    L: Layer<Work<F>>,
+    F: Fn(Scope) -> Fut,
+{
+    let operation = Operation { deadline: None, signal: None, key: None, idempotent: None };
+    Execute { service: stack.layer(Work(work)), operation }
+}
+
+/// A call made with [`execute`], which starts when it is awaited.
+#[derive(Debug)]
+#[must_use = "nothing runs until this is awaited"]
+pub struct Execute<S> {
+    service: S,
+    operation: Operation,
+}
+
+impl<S> Execute<S> {
+    /// Gives the call a deadline, besides the current one. A `TimeoutLayer` enforces it.
+    pub fn deadline(mut self, deadline: Deadline) -> Self {
+        self.operation.deadline = Some(deadline);
+        self
+    }
+
+    /// Lets the caller cancel the call with `signal`.
+    pub fn signal(mut self, signal: Signal) -> Self {
+        self.operation.signal = Some(signal);
+        self
+    }
+
+    /// Names what the call does, for per-call limits, hooks and events.
+    pub fn operation_key(mut self, key: impl Into<OperationKey>) -> Self {
+        self.operation.key = Some(key.into());
+        self
+    }
+
+    /// Says whether the closure may run twice. By default it may, unless an error reports a
+    /// write of unknown outcome.
+    pub fn idempotent(mut self, idempotent: Idempotent) -> Self {
+        self.operation.idempotent = Some(idempotent);
+        self
+    }
+}
+
+impl<S: Service<Operation>> IntoFuture for Execute<S> {
+    type Output = Result<S::Response, S::Error>;
+    type IntoFuture = Oneshot<S, Operation>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Oneshot::new(self.service, self.operation)
+    }
+}
+
+/// The request that layers see for a call made with [`execute`].
+#[derive(Clone, Debug)]
+pub struct Operation {
+    deadline: Option<Deadline>,
+    signal: Option<Signal>,
+    key: Option<OperationKey>,
+    idempotent: Option<Idempotent>,
+}
+
+impl Call for Operation {
+    fn deadline(&self) -> Option<Deadline> {
+        self.deadline
+    }
+
+    fn set_deadline(&mut self, deadline: Deadline) {
+        self.deadline = Some(deadline);
+    }
+
+    fn signal(&self) -> Option<&Signal> {
+        self.signal.as_ref()
+    }
+
+    fn operation_key(&self) -> Option<&OperationKey> {
+        self.key.as_ref()
+    }
+
+    fn idempotent(&self) -> Option<Idempotent> {
+        self.idempotent
+    }
+}
+
+/// The closure, as the innermost service.
+#[derive(Clone)]
+pub struct Work<F>(F);
+
+impl<F, Fut, T, E> Service<Operation> for Work<F>
+where
+    F: Fn(Scope) -> Fut,
+    Fut: Future<Output = Result<T, E>>,
+    E: Into<BoxError>,
+{
+    type Response = T;
+    type Error = Error;
+    type Future = WorkFuture<Fut>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Operation) -> Self::Future {
+        // Whatever stack the closure calls has a request of its own.
+        crate::base::frame::Frame::note(|frame| {
+            frame.set(crate::base::frame::flag::HANDING_OFF, false)
+        });
+        WorkFuture((self.0)(Scope::current()))
+    }
+}
+
+impl<F> fmt::Debug for Work<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Work")
+    }
+}
+
+#[pin_project]
+#[derive(Debug)]
+pub struct WorkFuture<F>(#[pin] F);
+
+impl<F, T, E> Future for WorkFuture<F>
+where
+    F: Future<Output = Result<T, E>>,
+    E: Into<BoxError>,
+{
+    type Output = Result<T, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().0.poll(cx).map_err(|error| Error::from_inner(error.into()))
+    }
+}
