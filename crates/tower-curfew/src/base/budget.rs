@@ -82,6 +82,15 @@ impl Budget {
         lock(&self.0.ledger).terms
     }
 
+    /// Becomes `old`, which goes on under this budget's terms.
+    pub(crate) fn keep_state_of(&mut self, old: &Self) {
+        let terms = self.terms();
+        let mut ledger = old.ledger(Tick::now());
+        ledger.terms = terms;
+        ledger.reserve_spent = ledger.reserve_spent.min(terms.reserve.into());
+        *self = old.clone();
+    }
+
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         let terms = self.terms();
         if !(0.0..=1000.0).contains(&terms.ratio) {
