@@ -10,6 +10,7 @@ pub mod policy;
 mod presets;
 #[cfg(feature = "reqwest-0_13")]
 pub mod reqwest_0_13;
+#[cfg(feature = "metrics")]
 mod telemetry;
 #[cfg(feature = "test-util")]
 pub mod test_util;
@@ -41,7 +42,8 @@ pub use layers::replay::*;
 pub use layers::retry::*;
 pub use layers::timeout::*;
 pub use presets::*;
-pub use telemetry::*;
+#[cfg(feature = "metrics")]
+pub use telemetry::MetricsListener;
 
 /// The type parameters that options change. You name them only to write a layer's full type.
 pub mod mode {

@@ -13,6 +13,7 @@ use super::label::Label;
 use super::marks::{Attempt, OperationKey, Seen};
 use super::request::{Repeat, Request};
 use super::signal::{Fired, Reason, Signal};
+use super::trace::{CallSpan, Cause, SpanKind};
 
 /// Dropping a context before [`settle`](Self::settle) tells the work that its caller left, so
 /// futures declare it before the inner future.
@@ -21,6 +22,7 @@ pub(crate) struct CallContext {
     pub(crate) frame: Frame,
     signal: Option<Signal>,
     pub(crate) key: Option<OperationKey>,
+    pub(crate) span: CallSpan,
 }
 
 impl CallContext {
@@ -57,7 +59,12 @@ impl CallContext {
             flags |= flag::NESTED;
         }
         let signal = if outer.has(flag::HAS_SIGNAL) { frame::nearest_signal() } else { None };
-        Self { frame: Frame { attempt: 1, flags, ..outer }, signal, key: None }
+        Self {
+            frame: Frame { attempt: 1, flags, ..outer },
+            signal,
+            key: None,
+            span: CallSpan::NONE,
+        }
     }
 
     /// A context that shows `signal` as its own but never fires it.
@@ -67,7 +74,7 @@ impl CallContext {
         if let Some(deadline) = deadline {
             frame.shorten(deadline);
         }
-        Self { frame, signal: Some(signal), key: None }
+        Self { frame, signal: Some(signal), key: None, span: CallSpan::NONE }
     }
 
     /// Learns about a request that did not come straight from another of our layers.
@@ -149,6 +156,14 @@ impl CallContext {
         })
     }
 
+    /// Puts the rest of this call's work in a tracing span, if a subscriber wants one.
+    #[inline]
+    pub(crate) fn open_span(&mut self, kind: SpanKind, label: &Label) {
+        if kind.may_be_wanted() {
+            self.span = CallSpan::open(kind, label, self);
+        }
+    }
+
     /// Runs `work` with this call current.
     #[inline]
     pub(crate) fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
@@ -156,6 +171,7 @@ impl CallContext {
         let outer = self.frame.install();
         let any_signal = (outer.flags | self.frame.flags) & flag::HAS_SIGNAL != 0;
         let outer_signal = if any_signal { frame::swap_signal(self.signal.take()) } else { None };
+        self.span.enter();
         let _leave = Entered { context: self, outer, outer_signal };
         work()
     }
@@ -243,6 +259,7 @@ impl CallContext {
         } else {
             Origin::SameRequest
         };
+        self.span.record_failure(Some(Cause::Error(error.kind())));
         error.leave_layer(origin, self.frame);
         error
     }
@@ -310,6 +327,7 @@ impl Entered<'_> {
 impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
+        self.context.span.exit();
         self.context.frame = self.outer.install();
         if (self.outer.flags | self.context.frame.flags) & flag::HAS_SIGNAL != 0 {
             self.swap_signals_back();

@@ -1,4 +1,4 @@
-//! What layers report, as typed values and through tracing.
+//! What layers report, as typed values.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use super::error::ErrorKind;
 use super::headers::TimeoutHeader;
 use super::label::Label;
 use super::marks::OperationKey;
+use super::trace::Cause;
 
 /// Receives layers' events. It runs on the call's own task, so it should be quick.
 ///
@@ -37,6 +38,7 @@ pub struct Event<'a> {
     pub(crate) attempt: u32,
     pub(crate) deadline: Tick,
     pub(crate) kind: EventKind<'a>,
+    pub(crate) cause: Option<Cause>,
 }
 
 impl<'a> Event<'a> {
@@ -69,39 +71,6 @@ impl<'a> Event<'a> {
     pub fn remaining(&self) -> Option<Duration> {
         self.deadline.since(Tick::now()).limited()
     }
-
-    pub(crate) fn trace(&self) {
-        macro_rules! trace_at {
-            ($level:ident, $message:literal) => {
-                tracing::$level!(
-                    target: "tower_curfew",
-                    stack = self.stack(),
-                    layer = self.layer(),
-                    operation = self.key.map(OperationKey::as_str),
-                    attempt = self.attempt,
-                    remaining_ms = self.remaining().map(|left| left.as_millis()),
-                    detail = ?self.kind,
-                    $message
-                )
-            };
-        }
-        match self.kind {
-            EventKind::Arrived { .. } => trace_at!(trace, "request arrived"),
-            EventKind::Called => trace_at!(trace, "call began"),
-            EventKind::Finished { .. } => trace_at!(trace, "call finished"),
-            EventKind::TimedOut { .. } => trace_at!(info, "timed out"),
-            EventKind::Overran { .. } => trace_at!(debug, "work outlived its caller"),
-            EventKind::Retrying { .. } => trace_at!(debug, "retrying"),
-            EventKind::RetryWithheld { .. } => trace_at!(debug, "retry withheld"),
-            EventKind::Hedged => trace_at!(debug, "hedging"),
-            EventKind::HedgeWithheld { .. } => trace_at!(debug, "hedge withheld"),
-            EventKind::FellBack { .. } => trace_at!(debug, "fell back"),
-            EventKind::Occupancy { .. } => trace_at!(trace, "occupancy changed"),
-            EventKind::Rejected { .. } => trace_at!(debug, "call rejected"),
-            EventKind::BreakerChanged { .. } => trace_at!(warn, "breaker changed state"),
-            EventKind::MalformedHeader { .. } => trace_at!(debug, "malformed header ignored"),
-        }
-    }
 }
 
 /// What an [`Event`] is about.
@@ -114,8 +83,12 @@ pub enum EventKind<'a> {
         /// The time that its caller allowed, if it sent a deadline that we trust.
         allowed: Option<Duration>,
     },
-    /// A call reached a `RetryLayer`.
+    /// A call reached a `RetryLayer` or a `HedgeLayer`.
     Called,
+    /// A breaker let a call through.
+    Admitted,
+    /// A call began beneath a `TimeoutLayer` or a `DeadlineLayer`. One `Finished` follows.
+    Started,
     /// A call beneath a `TimeoutLayer` or a `DeadlineLayer` ended or got its response head.
     #[non_exhaustive]
     Finished {
@@ -123,6 +96,8 @@ pub enum EventKind<'a> {
         elapsed: Duration,
         /// How it ended.
         ending: Ending,
+        /// The layer's limit for it, if there was one.
+        limit: Option<Duration>,
     },
     /// This layer's own limit passed.
     #[non_exhaustive]
@@ -186,6 +161,15 @@ pub enum EventKind<'a> {
         /// The breaker's key, if there is one breaker per key.
         key: Option<&'a str>,
     },
+    /// A breaker that had opened was dropped before it closed: its key was evicted, or its layer
+    /// is gone.
+    #[non_exhaustive]
+    BreakerForgotten {
+        /// Its last state.
+        state: BreakerState,
+        /// The breaker's key, if there is one breaker per key.
+        key: Option<&'a str>,
+    },
     /// A request's timeout header could not be read, and was ignored.
     #[non_exhaustive]
     MalformedHeader {
@@ -244,4 +228,63 @@ pub enum BreakerState {
     HalfOpen,
     /// Calls are rejected until somebody resets the breaker.
     HeldOpen,
+}
+
+/// A value as events and metric labels spell it.
+pub(crate) trait Word: Copy {
+    fn word(self) -> &'static str;
+}
+
+impl Word for Ending {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Answered => "answered",
+            Self::Failed => "failed",
+            Self::Cut => "cut",
+            Self::Dropped => "dropped",
+        }
+    }
+}
+
+impl Word for Withheld {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Exhausted => "exhausted",
+            Self::Budget => "budget",
+            Self::Deadline => "deadline",
+            Self::NotIdempotent => "not_idempotent",
+            Self::GiveUpMark => "give_up_mark",
+            Self::RetryAfterTooLong => "retry_after_too_long",
+            Self::BodyTooLarge => "body_too_large",
+            Self::BodyFailed => "body_failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl Word for BreakerState {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Open => "open",
+            Self::HalfOpen => "half_open",
+            Self::HeldOpen => "held_open",
+        }
+    }
+}
+
+impl Word for ErrorKind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Timeout => "timeout",
+            Self::DeadlineExceeded => "deadline_exceeded",
+            Self::CircuitOpen => "circuit_open",
+            Self::Overloaded => "overloaded",
+            Self::RateLimited => "rate_limited",
+            Self::Cancelled => "cancelled",
+            Self::MissingDeadline => "missing_deadline",
+            Self::InvalidSetting => "invalid_setting",
+            Self::Inner => "inner",
+        }
+    }
 }

@@ -131,12 +131,13 @@ impl<T> KeyedMap<T> {
         if let Some(known) = table.entries.get(&key) {
             return Some(Arc::clone(known));
         }
-        if table.entries.len() >= max_keys && !table.evict_one(is_idle) {
-            return None;
-        }
+        let is_full = table.entries.len() >= max_keys;
+        let _evicted = if is_full { Some(table.evict_one(is_idle)?) } else { None };
         let state = Arc::new(make(&key));
         table.rota.push_back(Arc::clone(&key));
         table.entries.insert(key, Arc::clone(&state));
+        // Before the evicted state goes, since that may emit an event.
+        drop(table);
         Some(state)
     }
 
@@ -151,17 +152,16 @@ impl<T> KeyedMap<T> {
 }
 
 impl<T> Table<T> {
-    fn evict_one(&mut self, is_idle: impl Fn(&T) -> bool) -> bool {
+    fn evict_one(&mut self, is_idle: impl Fn(&T) -> bool) -> Option<Arc<T>> {
         for _ in 0..EVICTION_TRIES.min(self.rota.len()) {
             let Some(key) = self.rota.pop_front() else { break };
             let unused = |state: &Arc<T>| Arc::strong_count(state) == 1 && is_idle(state);
-            if self.entries.get(&key).is_none_or(unused) {
-                self.entries.remove(&key);
-                return true;
+            if self.entries.get(&key).is_some_and(unused) {
+                return self.entries.remove(&key);
             }
             self.rota.push_back(key);
         }
-        false
+        None
     }
 }
 

@@ -1,11 +1,13 @@
 //! What every layer has besides its own settings: names, a listener, and a refused setting.
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::clock::Tick;
 use super::context::CallContext;
 use super::event::{Event, EventKind, Listener};
+use super::trace::{self, Cause};
 
 /// A setting that a layer refuses.
 ///
@@ -38,13 +40,34 @@ struct Parts {
     stack: Option<Arc<str>>,
     listeners: Vec<Arc<dyn Listener>>,
     invalid: Option<SettingError>,
+    /// The name that the layer was made with, which tells its kind.
+    kind: Arc<str>,
+    memo: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Label {
     pub(crate) fn new(layer: &str) -> Self {
-        let parts =
-            Parts { layer: layer.into(), stack: None, listeners: Vec::new(), invalid: None };
-        Self(Arc::new(parts))
+        let kind: Arc<str> = layer.into();
+        Self(Arc::new(Parts {
+            layer: Arc::clone(&kind),
+            stack: None,
+            listeners: Vec::new(),
+            invalid: None,
+            kind,
+            memo: OnceLock::new(),
+        }))
+    }
+
+    /// What `make` derives from the layer's kind, kept until a name changes. One type fits.
+    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
+    pub(crate) fn memo<T: Any + Send + Sync>(&self, make: impl FnOnce(&str) -> T) -> Option<&T> {
+        self.0.memo.get_or_init(|| Arc::new(make(&self.0.kind))).downcast_ref()
+    }
+
+    fn renamed(&mut self) -> &mut Parts {
+        let parts = Arc::make_mut(&mut self.0);
+        parts.memo.take();
+        parts
     }
 
     pub(crate) fn layer(&self) -> &str {
@@ -61,11 +84,11 @@ impl Label {
     }
 
     pub(crate) fn set_layer(&mut self, name: &str) {
-        Arc::make_mut(&mut self.0).layer = name.into();
+        self.renamed().layer = name.into();
     }
 
     pub(crate) fn set_stack(&mut self, name: &str) {
-        Arc::make_mut(&mut self.0).stack = Some(name.into());
+        self.renamed().stack = Some(name.into());
     }
 
     pub(crate) fn add_listener(&mut self, listener: Arc<dyn Listener>) {
@@ -92,20 +115,32 @@ impl Label {
     /// Whether anybody wants the events of a healthy call.
     #[inline]
     pub(crate) fn is_observed(&self) -> bool {
-        !self.0.listeners.is_empty()
+        !self.0.listeners.is_empty() || trace::wants_healthy_calls()
     }
 
     /// Sends an event to tracing and the listeners. Never call this under a lock.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn emit(&self, call: Option<&CallContext>, kind: EventKind<'_>) {
+        self.emit_caused(call, kind, None);
+    }
+
+    /// [`emit`](Self::emit), for an event that follows from a failed attempt.
+    #[inline(never)]
+    pub(crate) fn emit_caused(
+        &self,
+        call: Option<&CallContext>,
+        kind: EventKind<'_>,
+        cause: Option<Cause>,
+    ) {
         let event = Event {
             label: self,
             key: call.and_then(|call| call.key.as_ref()),
             attempt: call.map_or(1, |call| call.frame.attempt),
             deadline: call.map_or(Tick::NEVER, CallContext::deadline),
             kind,
+            cause,
         };
-        event.trace();
+        trace::write(&event);
         for listener in &self.0.listeners {
             listener.on_event(&event);
         }

@@ -27,6 +27,7 @@ pub(crate) mod signal;
 pub(crate) mod sync;
 pub(crate) mod timed;
 pub(crate) mod timer;
+pub(crate) mod trace;
 pub(crate) mod window;
 
 /// Any error, boxed. Every layer takes an inner error that converts into this.

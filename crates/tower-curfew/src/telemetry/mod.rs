@@ -1,1 +1,6 @@
-//! Spans and metrics.
+//! Layers' events as metrics.
+
+mod listener;
+mod series;
+
+pub use listener::MetricsListener;

@@ -37,7 +37,12 @@ impl<F> Timed<F> {
         call: impl FnOnce(&mut S) -> F,
     ) -> Self {
         let work = match watch.context.refusal(watch.label(), &mut now) {
-            None => Some(watch.context.hand_off(now, || call(inner))),
+            None => {
+                if watch.label().is_observed() {
+                    watch.emit(EventKind::Started);
+                }
+                Some(watch.context.hand_off(now, || call(inner)))
+            }
             Some(refusal) => {
                 context::release(inner);
                 refuse(&mut watch, refusal);

@@ -18,6 +18,7 @@ use crate::base::marks::LongStream;
 use crate::base::request::Request;
 use crate::base::signal::TimeoutInfo;
 use crate::base::timer::Timer;
+use crate::base::trace::SpanKind;
 
 pub struct TimeWatch {
     pub(crate) context: CallContext,
@@ -66,6 +67,7 @@ impl TimeWatch {
         if let Some(deadline) = context.frame.deadline() {
             request.carry_deadline(deadline);
         }
+        context.open_span(SpanKind::Call, &chosen.label);
         let mut watch = Self {
             context,
             settings,
@@ -166,7 +168,7 @@ impl TimeWatch {
     pub(super) fn report(&mut self, ending: Ending) {
         if !std::mem::replace(&mut self.reported, true) && self.label().is_observed() {
             let elapsed = Tick::now().since(self.started).duration();
-            self.emit(EventKind::Finished { elapsed, ending });
+            self.emit(EventKind::Finished { elapsed, ending, limit: self.limit.limited() });
         }
     }
 

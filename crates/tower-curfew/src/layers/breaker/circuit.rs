@@ -1,11 +1,12 @@
 //! A breaker that threads share. Healthy calls read one atomic and take no lock.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::machine::{Machine, Ticket};
 use super::rules::{Rules, Sample, Shortcut};
 use crate::base::clock::{Now, Span, Tick};
-use crate::base::event::BreakerState;
+use crate::base::event::{BreakerState, EventKind};
+use crate::base::label::Label;
 use crate::base::sync::{AtomicU64, Mutex, Ordering, lock};
 use crate::base::window::Tally;
 
@@ -23,12 +24,20 @@ pub(super) struct Circuit {
     healthy: Tally,
     machine: Mutex<Machine>,
     pub(super) key: Option<Arc<str>>,
+    /// The layer that first announced a change, and so must hear if this breaker goes.
+    pub(super) announcer: OnceLock<Label>,
 }
 
 impl Circuit {
     pub(super) fn new(rules: Rules, key: Option<Arc<str>>) -> Self {
         let machine = Mutex::new(Machine::new(rules));
-        Self { gate: AtomicU64::new(CLOSED), healthy: Tally::new(), machine, key }
+        Self {
+            gate: AtomicU64::new(CLOSED),
+            healthy: Tally::new(),
+            machine,
+            key,
+            announcer: OnceLock::new(),
+        }
     }
 
     #[inline]
@@ -77,5 +86,15 @@ impl Circuit {
         let skip = if shortcut == Shortcut::Skip { SKIP_HEALTHY } else { 0 };
         self.gate.store(u64::from(machine.generation()) << 32 | closed | skip, Ordering::Release);
         (output, (before != after).then_some((before, after)))
+    }
+}
+
+impl Drop for Circuit {
+    fn drop(&mut self) {
+        let Some(label) = self.announcer.get() else { return };
+        let state = lock(&self.machine).state();
+        if state != BreakerState::Closed {
+            label.emit(None, EventKind::BreakerForgotten { state, key: self.key.as_deref() });
+        }
     }
 }

@@ -87,6 +87,7 @@ impl Settings {
     pub(super) fn announce(&self, change: Change, circuit: &Circuit, call: Option<&CallContext>) {
         let Some((from, to)) = change else { return };
         let key = circuit.key.as_deref();
+        circuit.announcer.get_or_init(|| self.label.clone());
         self.label.emit(call, EventKind::BreakerChanged { from, to, key });
         if let Some(hook) = &self.on_state_change {
             (hook.0)(&StateChange { from, to, key });

@@ -17,6 +17,7 @@ use crate::base::event::EventKind;
 use crate::base::keyed::{Keying, Unkeyed};
 use crate::base::marks::LongStream;
 use crate::base::request::{Protocol, Request};
+use crate::base::trace::SpanKind;
 
 /// The service of [`CircuitBreakerLayer`].
 #[derive(Clone, Debug)]
@@ -70,6 +71,7 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
         let (label, classifier) = (self.layer.label(), self.layer.classifier.clone());
+        context.open_span(SpanKind::Layer, label);
         let admission = match context.refusal(label, &mut now) {
             Some(refusal) => Err(refusal),
             None => self
@@ -80,6 +82,9 @@ where
         };
         match admission {
             Ok((ticket, circuit)) => {
+                if label.is_observed() {
+                    label.emit(Some(&context), EventKind::Admitted);
+                }
                 let settings = Arc::clone(&self.layer.settings);
                 let is_long_stream = request.extension::<LongStream>().is_some();
                 // Made before the call, so that a panic in it gives a probe's slot back.

@@ -11,6 +11,7 @@ use crate::base::error::{Delivery, Error, ErrorKind};
 use crate::base::event::EventKind;
 use crate::base::headers::TimeoutHeader;
 use crate::base::marks::StreamDeadline;
+use crate::base::trace::SpanKind;
 
 /// The service of [`PropagateLayer`].
 #[derive(Clone, Debug)]
@@ -69,6 +70,7 @@ where
         // Read afresh: time spent in a foreign layer must not be promised to the next hop.
         let mut now = Now::UNREAD;
         let label = self.layer.label().clone();
+        context.open_span(SpanKind::Layer, &label);
         let refusal = context.refusal(&label, &mut now);
         match refusal.map_or_else(|| self.write(&context, now.get(), &mut request), Err) {
             Ok(peer_deadline) => {

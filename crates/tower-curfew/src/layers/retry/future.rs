@@ -20,6 +20,7 @@ use crate::base::recording::Recording;
 use crate::base::request::{Protocol, Request};
 use crate::base::signal::Fired;
 use crate::base::timer::Timer;
+use crate::base::trace::{Cause, SpanKind};
 
 /// The future of [`Retry`](super::Retry).
 #[pin_project]
@@ -169,21 +170,25 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
         history.add(failure.delivery());
         let mut withheld = None;
         if verdict.transient {
+            let cause = Cause::of(failure.head, failure.error, self.context.is_grpc());
+            let emit = |kind| settings.label.emit_caused(Some(failure.call), kind, cause);
             let (now, body) = (Tick::now(), self.spare.extension::<Recording>());
             match failure.decide(settings, self.spare.repeat(), body, &mut history.progress, now) {
                 Ok(wait) => {
-                    settings
-                        .label
-                        .emit(Some(failure.call), EventKind::Retrying { wait: wait.duration() });
+                    emit(EventKind::Retrying { wait: wait.duration() });
                     if let Some(hook) = &settings.on_retry {
                         (hook.0)(&RetryInfo { failure: &failure, wait });
                     }
+                    self.context.span.record_failure(cause);
                     history.resume_at = (wait != Span::ZERO).then(|| now.plus(wait));
                     self.context.frame.set(flag::GAVE_UP, false);
                     return None;
                 }
                 Err(reason) => {
-                    settings.label.emit(Some(failure.call), EventKind::RetryWithheld { reason });
+                    emit(EventKind::RetryWithheld { reason });
+                    if failure.error.is_none() {
+                        self.context.span.record_failure(cause);
+                    }
                     withheld = Some(reason);
                 }
             }
@@ -251,6 +256,7 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
         // Always a copy, since a replayed body made before the wait may read no further.
         let mut request = self.spare.clone();
         request.start_attempt(frame.attempt, frame.deadline());
+        self.context.open_span(SpanKind::Attempt, &self.layer.settings.label);
         work.set(Some(self.context.hand_off(now, || self.service.call(request))));
         Poll::Ready(Ok(()))
     }

@@ -9,6 +9,7 @@ use crate::base::context::{self, CallContext};
 use crate::base::error::Error;
 use crate::base::event::EventKind;
 use crate::base::request::{Protocol, Request};
+use crate::base::trace::SpanKind;
 
 /// The service of [`RetryLayer`].
 #[derive(Clone, Debug)]
@@ -59,6 +60,7 @@ where
         if label.is_observed() {
             label.emit(Some(&context), EventKind::Called);
         }
+        context.open_span(SpanKind::Attempt, label);
         let spare = request.spare();
         let work = context.hand_off(now, || self.inner.call(request));
         RetryFuture::sent(context, self.layer.clone(), self.inner.clone(), spare, work)
