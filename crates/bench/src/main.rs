@@ -1,1 +1,50 @@
-fn main() {}
+//! Measures tower-curfew beside its peers. docs/speed.md has the method and the figures.
+
+mod calls;
+mod crowd;
+mod report;
+mod stacks;
+mod timing;
+mod work;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+
+use report::Report;
+
+/// Measures tower-curfew beside its peers.
+#[derive(Parser)]
+struct Options {
+    /// Exit with status 1 if a target is missed.
+    #[arg(long)]
+    check: bool,
+    /// The parts to run; all of them by default.
+    parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Stacks,
+    Breakers,
+    Threads,
+    Memory,
+    Scaling,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let parts = if options.parts.is_empty() { Part::value_variants() } else { &options.parts };
+    let mut report = Report::default();
+    for part in parts {
+        match part {
+            Part::Stacks => calls::four_layers(&mut report),
+            Part::Breakers => calls::breakers(&mut report),
+            Part::Threads => calls::threads(&mut report),
+            Part::Memory => crowd::memory(&mut report),
+            Part::Scaling => crowd::scaling(&mut report),
+        }
+    }
+    println!("\nTargets missed: {}", report.misses);
+    if options.check && report.misses > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
