@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 use tower::Service;
-use tower::util::Oneshot;
 use tower_layer::Layer;
 
 use crate::base::BoxError;
+use crate::base::context::CallContext;
 use crate::base::deadline::Deadline;
 use crate::base::error::Error;
 use crate::base::marks::{Idempotent, OperationKey};
@@ -20,7 +20,8 @@ use crate::base::signal::Signal;
 /// Runs `work` through `stack`, once for each attempt. It gets the deadline and the signal.
 ///
 /// `stack` is a layer or a `ServiceBuilder`. Our layers own their state, so all calls through one
-/// stack share its breaker and budget.
+/// stack share its breaker and budget. An error from a stack that `work` calls is an inner error
+/// of unknown outcome, since `work` may have done other things first.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -83,10 +84,39 @@ impl<S> Execute<S> {
 
 impl<S: Service<Operation>> IntoFuture for Execute<S> {
     type Output = Result<S::Response, S::Error>;
-    type IntoFuture = Oneshot<S, Operation>;
+    type IntoFuture = ExecuteFuture<S, S::Future>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Oneshot::new(self.service, self.operation)
+        ExecuteFuture { unsent: Some(self), work: None }
+    }
+}
+
+/// The future of an [`Execute`].
+// Not tower's `Oneshot`, which stores `S::Future` and so cannot always be proved `Send`.
+#[pin_project]
+#[derive(Debug)]
+#[must_use = "futures do nothing unless polled"]
+pub struct ExecuteFuture<S, F> {
+    unsent: Option<Execute<S>>,
+    #[pin]
+    work: Option<F>,
+}
+
+impl<S, F, T, E> Future for ExecuteFuture<S, F>
+where
+    S: Service<Operation, Future = F, Error = E>,
+    F: Future<Output = Result<T, E>>,
+{
+    type Output = Result<T, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(unsent) = this.unsent {
+            ready!(unsent.service.poll_ready(cx))?;
+            let call = |mut ready: Execute<S>| ready.service.call(ready.operation);
+            this.work.set(this.unsent.take().map(call));
+        }
+        this.work.as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx))
     }
 }
 
@@ -139,12 +169,11 @@ where
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: Operation) -> Self::Future {
-        // Whatever stack the closure calls has a request of its own.
-        crate::base::frame::Frame::note(|frame| {
-            frame.set(crate::base::frame::flag::HANDING_OFF, false)
-        });
-        WorkFuture((self.0)(Scope::current()))
+    fn call(&mut self, mut operation: Operation) -> Self::Future {
+        // A context of its own, so that the closure gets its scope from any stack, even an empty one.
+        let (mut context, _) = CallContext::open(&mut operation);
+        let work = context.enter(|| (self.0)(Scope::current()));
+        WorkFuture { context, work }
     }
 }
 
@@ -156,7 +185,11 @@ impl<F> fmt::Debug for Work<F> {
 
 #[pin_project]
 #[derive(Debug)]
-pub struct WorkFuture<F>(#[pin] F);
+pub struct WorkFuture<F> {
+    context: CallContext,
+    #[pin]
+    work: F,
+}
 
 impl<F, T, E> Future for WorkFuture<F>
 where
@@ -166,6 +199,8 @@ where
     type Output = Result<T, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().0.poll(cx).map_err(|error| Error::from_inner(error.into()))
+        let this = self.project();
+        let result = ready!(this.context.enter(|| this.work.poll(cx)));
+        Poll::Ready(this.context.conclude(result.map_err(|e| Error::from_closure(e.into()))))
     }
 }

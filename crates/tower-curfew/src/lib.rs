@@ -28,7 +28,7 @@ pub use base::marks::{Attempt, Idempotent, LongStream, OperationKey};
 pub use base::request::{Call, Plain};
 pub use base::scope::{Scope, Scoped, detach, spawn, spawn_blocking};
 pub use base::signal::{Fired, Reason, Signal, TimeoutInfo};
-pub use execute::{Execute, Operation, execute};
+pub use execute::{Execute, ExecuteFuture, Operation, execute};
 pub use layers::breaker::*;
 pub use layers::bulkhead::*;
 pub use layers::deadline::*;

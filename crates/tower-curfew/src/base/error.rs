@@ -278,6 +278,12 @@ impl Error {
         }
     }
 
+    /// Takes over what a user's closure returned, where any layer's error is a nested call's.
+    pub(crate) fn from_closure(error: BoxError) -> Self {
+        let is_nested = error.downcast_ref().is_some_and(|ours: &Self| ours.0.label.is_some());
+        if is_nested { Self::around(error) } else { Self::from_inner(error) }
+    }
+
     /// An inner error that keeps what a nested call's error says about trying again.
     fn around(cause: BoxError) -> Self {
         let mut error = Self::of_kind(ErrorKind::Inner, None);
