@@ -86,7 +86,8 @@ impl Deadline {
 
     /// Makes this deadline current while `work` is polled, unless an earlier one already is.
     ///
-    /// Calls made inside `work` inherit it. `work` itself is not cut.
+    /// Calls made inside `work` inherit it. `work` itself is not cut. A layer reads the scope in
+    /// `call`, so make the call inside: `deadline.scope(async { client.call(request).await })`.
     pub fn scope<F: Future>(self, work: F) -> Scoped<F> {
         Scoped::until(self, work)
     }

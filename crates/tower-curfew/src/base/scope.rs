@@ -10,7 +10,7 @@ use super::clock::Tick;
 use super::context::CallContext;
 use super::deadline::Deadline;
 use super::event::EventKind;
-use super::frame::Frame;
+use super::frame::{Frame, flag};
 use super::signal::Signal;
 
 /// A call's deadline and signal, as a value that can go to another task or thread.
@@ -50,7 +50,7 @@ impl Scope {
 
     /// Makes this scope current while `work` is polled. The work is told to stop, never cut.
     pub fn run<F: Future>(self, work: F) -> Scoped<F> {
-        Scoped { context: self.context(), work, _overrun: Some(Overrun(self.signal)) }
+        Scoped { context: self.context(), work, joins: false, _overrun: Some(Overrun(self.signal)) }
     }
 
     /// Makes this scope current while `work` runs.
@@ -97,7 +97,7 @@ where
 /// Use it for cleanup after a timeout, and for work that several callers share. A layer reads the
 /// scope in `call`, so make the call inside: `detach(async { client.call(request).await })`.
 pub fn detach<F: Future>(work: F) -> Scoped<F> {
-    Scoped { context: CallContext::under(Frame::OUTSIDE), work, _overrun: None }
+    Scoped { context: CallContext::under(Frame::OUTSIDE), work, joins: false, _overrun: None }
 }
 
 /// A future that runs in a scope of its own.
@@ -108,6 +108,8 @@ pub struct Scoped<F> {
     context: CallContext,
     #[pin]
     work: F,
+    /// Has yet to take on the scope of whoever polls it first.
+    joins: bool,
     _overrun: Option<Overrun>,
 }
 
@@ -115,7 +117,7 @@ impl<F> Scoped<F> {
     pub(crate) fn until(deadline: Deadline, work: F) -> Self {
         let mut context = CallContext::under(Frame::current());
         context.shorten(deadline);
-        Self { context, work, _overrun: None }
+        Self { context, work, joins: true, _overrun: None }
     }
 }
 
@@ -124,6 +126,14 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
+        // In `outer.scope(inner.scope(work))`, the inner one is made before the outer is current.
+        if std::mem::take(this.joins) && Frame::current().has(flag::ACTIVE) {
+            let mut joined = CallContext::under(Frame::current());
+            if let Some(deadline) = this.context.frame.deadline() {
+                joined.shorten(deadline);
+            }
+            *this.context = joined;
+        }
         let output = ready!(this.context.enter(|| this.work.poll(cx)));
         this.context.settle();
         *this._overrun = None;
