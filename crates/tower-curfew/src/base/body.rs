@@ -87,14 +87,17 @@ impl<B: Body, W: Watch> Coverage<Response<B>, W> for CoverBody {
 
     #[inline]
     fn cover(response: Response<B>, watch: &mut Option<W>) -> Self::Response {
-        if response.body().is_end_stream()
-            || watch.as_ref().is_some_and(W::is_long_stream)
-            || is_open_ended(&response)
-        {
+        if !watch.as_ref().is_some_and(|watch| covers(watch, &response)) {
             finish(watch, BodyEnd::Complete);
         }
-        response.map(|body| Covered { watch: watch.take(), body: Some(body) })
+        response.map(|body| Covered::new(body, watch.take()))
     }
+}
+
+/// Whether `cover_body()` has anything to follow in `response`.
+#[inline]
+pub(crate) fn covers<B: Body>(watch: &impl Watch, response: &Response<B>) -> bool {
+    !(response.body().is_end_stream() || watch.is_long_stream() || is_open_ended(response))
 }
 
 #[inline]
@@ -125,8 +128,8 @@ pub struct Covered<B, W> {
 }
 
 impl<B, W> Covered<B, W> {
-    pub(crate) fn unwatched(body: B) -> Self {
-        Self { watch: None, body: Some(body) }
+    pub(crate) fn new(body: B, watch: Option<W>) -> Self {
+        Self { watch, body: Some(body) }
     }
 }
 

@@ -9,12 +9,12 @@ use tower::Service;
 
 use super::layer::Settings;
 use crate::base::answer::Answer;
-use crate::base::body::{CoverBody, Coverage, Covered, HeadOnly};
+use crate::base::body::{self, Coverage, Covered, HeadOnly};
 use crate::base::classify::{self, Class, Verdict};
 use crate::base::clock::{Span, Tick};
 use crate::base::deferred::Deferred;
 use crate::base::error::{Error, ErrorKind};
-use crate::base::frame::flag;
+use crate::base::frame::{Frame, flag};
 use crate::base::marks::GaveUp;
 use crate::base::request::Head;
 use crate::base::timed::{TimeWatch, Timed};
@@ -64,7 +64,7 @@ impl Terms {
         result: Result<Response<B>, Error>,
         watch: &mut Option<TimeWatch>,
     ) -> Response<DeadlineBody<B>> {
-        let frame = watch.as_ref().map_or(crate::base::frame::Frame::OUTSIDE, |w| w.context.frame);
+        let frame = watch.as_ref().map_or(Frame::OUTSIDE, |w| w.context.frame);
         let is_grpc = frame.has(flag::GRPC);
         let mut gave_up = frame.has(flag::GAVE_UP);
         let mut response = match result {
@@ -102,15 +102,21 @@ impl Terms {
         is_grpc: bool,
         watch: &mut Option<TimeWatch>,
     ) -> Response<DeadlineBody<B>> {
-        if !self.settings.covers_body {
-            match watch {
-                Some(watch) if is_grpc && self.allowed != Span::UNLIMITED => {
-                    watch.extend_to(self.allowed);
-                }
-                _ => return HeadOnly::cover(response, watch).map(Covered::unwatched),
+        let is_covered =
+            |watch: &TimeWatch| self.settings.covers_body && body::covers(watch, &response);
+        match watch {
+            Some(own) if is_covered(own) => {}
+            // The protocol makes a caller's deadline cover even a long stream.
+            Some(own)
+                if is_grpc
+                    && self.allowed != Span::UNLIMITED
+                    && !response.body().is_end_stream() =>
+            {
+                own.extend_to(self.allowed);
             }
+            _ => HeadOnly::cover((), watch),
         }
-        CoverBody::cover(response, watch)
+        response.map(|body| Covered::new(body, watch.take()))
     }
 }
 
