@@ -178,7 +178,8 @@ pub trait Request: Sized {
             extensions.insert(Attempt(attempt));
         }
         if let Some(headers) = self.headers_mut().filter(|headers| grpc::is_grpc(headers)) {
-            headers.insert(grpc::PREVIOUS_ATTEMPTS, attempt.saturating_sub(1).into());
+            // A header map that is full loses only the count.
+            let _ = headers.try_insert(grpc::PREVIOUS_ATTEMPTS, attempt.saturating_sub(1).into());
         }
     }
 }

@@ -40,10 +40,12 @@ impl<S> Propagate<S> {
             return Ok(Tick::NEVER);
         }
         let header = if call.is_grpc() { TimeoutHeader::Grpc } else { settings.header };
-        let left: Span =
-            deadline.minus(settings.margin).since(now).min(header.read(request.headers()));
+        let written_before = header.read(request.headers());
+        let left = deadline.minus(settings.margin).since(now).min(written_before);
         let value = header.encode(left).ok_or_else(|| {
-            Error::deadline_exceeded(deadline, &settings.label).with_delivery(Delivery::NotSent)
+            // A zero that came with the request is no layer's timeout, to be retried or counted.
+            let passed = if written_before == Span::ZERO { now } else { deadline };
+            Error::deadline_exceeded(passed, &settings.label).with_delivery(Delivery::NotSent)
         })?;
         let written = request.headers_mut().try_insert(header.name(), value);
         written.map_err(|full| Error::new(full, Delivery::NotSent))?;
