@@ -13,6 +13,7 @@ pub(super) struct Machine {
     /// How long the breaker stays open the next time.
     next_open: Span,
     last_probe: u32,
+    last_bad_call: Tick,
 }
 
 #[derive(Debug)]
@@ -41,7 +42,8 @@ pub(super) struct Ticket {
 impl Machine {
     pub(super) fn new(rules: Rules) -> Self {
         let state = State::Closed(Recent::new(rules.window));
-        Self { rules, state, generation: 0, next_open: rules.open_for, last_probe: 0 }
+        let (next_open, last_bad_call) = (rules.open_for, Tick::LONG_AGO);
+        Self { rules, state, generation: 0, next_open, last_probe: 0, last_bad_call }
     }
 
     pub(super) fn generation(&self) -> u32 {
@@ -116,6 +118,9 @@ impl Machine {
         }
         match (&mut self.state, sample) {
             (State::Closed(recent), Some(sample)) => {
+                if sample != Sample::HEALTHY {
+                    self.last_bad_call = now;
+                }
                 if recent.record(sample, &self.rules, now) {
                     self.open(now);
                 }
@@ -146,12 +151,14 @@ impl Machine {
         }
     }
 
-    /// Whether a new breaker would do as well as this one. One that has been due for a probe
-    /// since `STALE` ago counts, or dead hosts would fill the map for good.
+    /// Whether a new breaker would do as well as this one. One whose last failure, or the end of
+    /// whose open time, was `STALE` ago counts, or dead hosts would fill the map for good.
     pub(super) fn is_idle(&mut self, now: Tick) -> bool {
         const STALE: Span = Span(60 * Span::SECOND.0);
         match &mut self.state {
-            State::Closed(recent) => recent.is_clean(&self.rules, now),
+            State::Closed(recent) => {
+                self.last_bad_call.plus(STALE) <= now || recent.is_clean(&self.rules, now)
+            }
             State::Open { until } => until.plus(STALE) <= now,
             State::HalfOpen { .. } => true,
             State::HeldOpen => false,
