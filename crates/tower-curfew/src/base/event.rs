@@ -170,6 +170,12 @@ pub enum EventKind<'a> {
         /// The breaker's key, if there is one breaker per key.
         key: Option<&'a str>,
     },
+    /// A request body turned out longer than the replay limit, so it cannot be sent again.
+    #[non_exhaustive]
+    ReplayLimitPassed {
+        /// The limit, in bytes.
+        limit: usize,
+    },
     /// A request's timeout header could not be read, and was ignored.
     #[non_exhaustive]
     MalformedHeader {

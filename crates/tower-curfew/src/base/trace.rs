@@ -156,6 +156,9 @@ pub(crate) fn write(event: &Event<'_>) {
         EventKind::BreakerForgotten { state, key } => {
             log!(DEBUG, "breaker_forgotten", "breaker forgotten", state = state.word(), key = key);
         }
+        EventKind::ReplayLimitPassed { limit } => {
+            log!(DEBUG, "replay_limit_passed", "body too long to replay", limit_bytes = limit);
+        }
         EventKind::MalformedHeader { header } => {
             log!(DEBUG, "malformed_header", "malformed header ignored", header = header.as_str());
         }

@@ -85,6 +85,8 @@ fn record(series: &LayerSeries, kind: &EventKind<'_>) {
             count_breaker(series, to, 1);
         }
         EventKind::BreakerForgotten { state, .. } => count_breaker(series, state, -1),
+        // It is counted where it costs something, as a retry withheld.
+        EventKind::ReplayLimitPassed { .. } => {}
         EventKind::MalformedHeader { header } => {
             series.malformed_headers.with(header.as_str()).increment(1);
         }

@@ -10,21 +10,40 @@ use tower_layer::Layer;
 use super::ReplayBody;
 use crate::base::BoxError;
 use crate::base::error::Error;
+use crate::base::label::{Label, label_options};
 use crate::base::recording::Recording;
 
 /// Records a request body while it streams, so that a retry or a hedge inside can send it again.
 ///
 /// It never waits for the end of a body. One that turns out longer than the limit is sent once
 /// and whole, and is not retried.
-#[derive(Clone, Copy, Debug)]
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_curfew::{ReplayLayer, RetryLayer};
+///
+/// let stack = ServiceBuilder::new().layer(ReplayLayer::new(64 * 1024)).layer(RetryLayer::new(3));
+/// ```
+#[derive(Clone, Debug)]
 pub struct ReplayLayer {
     pub(crate) limit: usize,
+    label: Label,
 }
 
 impl ReplayLayer {
     /// Keeps up to and including `limit` bytes of each body, and its trailers.
-    pub const fn new(limit: usize) -> Self {
-        Self { limit }
+    pub fn new(limit: usize) -> Self {
+        Self { limit, label: Label::new("replay") }
+    }
+
+    label_options!();
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut self.label
     }
 }
 
@@ -39,7 +58,7 @@ impl<S> Layer<S> for ReplayLayer {
     type Service = Replay<S>;
 
     fn layer(&self, inner: S) -> Replay<S> {
-        Replay { inner, limit: self.limit }
+        Replay { inner, layer: self.clone() }
     }
 }
 
@@ -47,7 +66,7 @@ impl<S> Layer<S> for ReplayLayer {
 #[derive(Clone, Debug)]
 pub struct Replay<S> {
     inner: S,
-    limit: usize,
+    layer: ReplayLayer,
 }
 
 impl<S, B> Service<Request<B>> for Replay<S>
@@ -66,7 +85,8 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let mut request = request.map(|body| ReplayBody::new(body, self.limit));
+        let ReplayLayer { limit, label } = &self.layer;
+        let mut request = request.map(|body| ReplayBody::new(body, *limit, label));
         match request.body().recording() {
             Some(recording) => request.extensions_mut().insert(recording),
             None => request.extensions_mut().remove::<Recording>(),

@@ -10,7 +10,8 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 
 use crate::base::BoxError;
-use crate::base::event::Withheld;
+use crate::base::event::{EventKind, Withheld};
+use crate::base::label::Label;
 use crate::base::recording::{ReplayError, Replayable};
 
 /// The most that is copied out of the recording for one frame.
@@ -22,6 +23,10 @@ pub(super) struct Tape<B> {
     state: Mutex<State<B>>,
     waiters: Arc<Waiters>,
     limit: usize,
+    /// What the source promised before it was read. A transport picks its framing by this, and
+    /// HTTP/1.1 drops trailers once it knows the length, so every attempt must be told the same.
+    promised: SizeHint,
+    label: Label,
 }
 
 struct State<B> {
@@ -101,9 +106,10 @@ impl<B> Tape<B> {
 }
 
 impl<B: Body> Tape<B> {
-    pub(super) fn new(source: B, limit: usize) -> Self {
+    pub(super) fn new(source: B, limit: usize, label: Label) -> Self {
+        let promised = source.size_hint();
         let state = State {
-            known_too_large: source.size_hint().lower() > limit as u64,
+            known_too_large: promised.lower() > limit as u64,
             source: Source::Open(Box::pin(source)),
             recorded: Vec::new(),
             length: 0,
@@ -112,7 +118,7 @@ impl<B: Body> Tape<B> {
             readers_made: 0,
             first_current: 0,
         };
-        Self { state: Mutex::new(state), waiters: Arc::default(), limit }
+        Self { state: Mutex::new(state), waiters: Arc::default(), limit, promised, label }
     }
 
     pub(super) fn is_end(&self, cursor: &Cursor) -> bool {
@@ -122,18 +128,12 @@ impl<B: Body> Tape<B> {
     }
 
     pub(super) fn size_hint(&self, cursor: &Cursor) -> SizeHint {
-        let state = self.state();
-        let unread = match &state.source {
-            Source::Open(source) => source.size_hint(),
-            Source::Ended => SizeHint::with_exact(0),
-            // Not exact, or a transport would stop before the error and call the body whole.
-            Source::Failed => SizeHint::new(),
-        };
-        let behind = state.length - cursor.position;
         let mut hint = SizeHint::new();
-        hint.set_lower(unread.lower().saturating_add(behind));
-        if let Some(upper) = unread.upper() {
-            hint.set_upper(upper.saturating_add(behind));
+        hint.set_lower(self.promised.lower().saturating_sub(cursor.position));
+        // Not exact after a failure, or a transport would stop before the error and call it whole.
+        let has_failed = || matches!(self.state().source, Source::Failed);
+        if let Some(upper) = self.promised.upper().filter(|_| !has_failed()) {
+            hint.set_upper(upper.saturating_sub(cursor.position));
         }
         hint
     }
@@ -164,8 +164,13 @@ impl<B: Body<Error: Into<BoxError>>> Tape<B> {
             self.waiters.remove(cursor.reader);
             self.waiters.wake_by_ref();
             if let Some(data) = read.map_err(ReplayError::Source)? {
+                let was_kept = state.sole_reader.is_none();
                 state.record(&data, cursor.reader, self.limit);
                 cursor.position = state.length;
+                if was_kept && state.sole_reader.is_some() {
+                    drop(state);
+                    self.label.emit(None, EventKind::ReplayLimitPassed { limit: self.limit });
+                }
                 return Poll::Ready(Some(Ok(Frame::data(data))));
             }
         }

@@ -169,10 +169,13 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
         };
         history.add(failure.delivery());
         let mut withheld = None;
-        if verdict.transient {
+        let body = self.spare.extension::<Recording>();
+        // Not the dependency's fault, so not transient; but the caller is told why it ends here.
+        let has_broken_body = |body: &Recording| body.0.check() == Err(Withheld::BodyFailed);
+        if verdict.transient || (result.is_err() && body.is_some_and(has_broken_body)) {
             let cause = Cause::of(failure.head, failure.error, self.context.is_grpc());
             let emit = |kind| settings.label.emit_caused(Some(failure.call), kind, cause);
-            let (now, body) = (Tick::now(), self.spare.extension::<Recording>());
+            let now = Tick::now();
             match failure.decide(settings, self.spare.repeat(), body, &mut history.progress, now) {
                 Ok(wait) => {
                     emit(EventKind::Retrying { wait: wait.duration() });
