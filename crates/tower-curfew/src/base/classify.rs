@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::causes;
-use super::error::{Error, ErrorKind};
+use super::error::{Delivery, Error, ErrorKind};
 use super::grpc::{self, code};
 use super::headers;
 use super::label::Hook;
@@ -44,8 +44,10 @@ impl Verdict {
     #[inline]
     pub(crate) fn of_head(head: Head<'_>, is_grpc: bool) -> Self {
         let verdict = match head.status.as_u16() {
+            200 if is_grpc && is_in_progress(head.headers) => Self::BUSY,
             _ if is_grpc => Self::of_grpc_status(grpc::status_of_head(head.status, head.headers)),
             408 | 429 => Self::BUSY,
+            409 if is_in_progress(head.headers) => Self::BUSY,
             500 | 502 | 503 | 504 => Self::OUTAGE,
             500..=599 => Self::FAULT,
             _ => Self::SUCCESS,
@@ -76,6 +78,18 @@ impl Verdict {
 
 pub(crate) fn is_shed(headers: &HeaderMap) -> bool {
     headers::says(headers, &headers::LOAD_SHED, "true")
+}
+
+/// Whether an earlier call with the same `Idempotency-Key` is still running.
+fn is_in_progress(headers: &HeaderMap) -> bool {
+    headers::says(headers, &headers::IDEMPOTENCY_STATUS, headers::IN_PROGRESS)
+}
+
+/// What an inner service's `error` proves about the request being served. Only a layer's
+/// rejection proves anything: a handler may meet a refused connection after it has written.
+pub(crate) fn served_delivery(error: &Error) -> Delivery {
+    let is_rejection = error.kind() != ErrorKind::Inner || causes::is_shed(error);
+    if is_rejection { error.delivery() } else { Delivery::Unknown }
 }
 
 /// Whether the response says that time ran out on the other side.

@@ -9,6 +9,9 @@ use super::clock::Span;
 use super::grpc;
 
 pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(crate) const IDEMPOTENCY_STATUS: HeaderName = HeaderName::from_static("x-idempotency-status");
+/// The value of [`IDEMPOTENCY_STATUS`] that marks the one conflict worth repeating.
+pub(crate) const IN_PROGRESS: &str = "in-progress";
 pub(crate) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 pub(crate) const LOAD_SHED: HeaderName = HeaderName::from_static("x-load-shed");
 

@@ -1,0 +1,137 @@
+//! The answers that the layer gives in the handler's place.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+
+use super::body::IdempotencyBody;
+use crate::base::grpc::{self, code};
+use crate::base::headers::{IDEMPOTENCY_STATUS, IN_PROGRESS, LOAD_SHED, SHOULD_RETRY};
+
+const INVALID_ARGUMENT: u8 = 3;
+const ABORTED: u8 = 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Refusal {
+    MissingKey,
+    MalformedKey(&'static str),
+    KeyTooLong(usize),
+    UnknownCaller,
+    BodyFailed,
+    BodyTooLarge(usize),
+    OtherPayload,
+    InProgress(Duration),
+    OutcomeUnknown,
+    ResponseNotKept,
+    StoreDown,
+    StoreFull,
+}
+
+impl Refusal {
+    pub(super) fn into_response<B>(self, is_grpc: bool) -> Response<IdempotencyBody<B>> {
+        let (status, grpc_code, title) = self.summary();
+        let mut headers = self.marks(is_grpc);
+        let (status, content_type, body) = if is_grpc {
+            grpc::write_status(&mut headers, grpc_code, title);
+            (StatusCode::OK, "application/grpc", Bytes::new())
+        } else {
+            (status, "application/problem+json", self.problem(status, title).into())
+        };
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        let mut response = Response::new(IdempotencyBody::whole(body, None));
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
+        response
+    }
+
+    fn summary(self) -> (StatusCode, u8, &'static str) {
+        use StatusCode as Http;
+        let bad_request = |title: &'static str| (Http::BAD_REQUEST, INVALID_ARGUMENT, title);
+        let unavailable =
+            |title: &'static str| (Http::SERVICE_UNAVAILABLE, code::UNAVAILABLE, title);
+        let lost = |title: &'static str| (Http::INTERNAL_SERVER_ERROR, code::UNKNOWN, title);
+        match self {
+            Self::MissingKey => bad_request("this request needs an Idempotency-Key"),
+            Self::MalformedKey(_) => bad_request("the Idempotency-Key is malformed"),
+            Self::KeyTooLong(_) => bad_request("the Idempotency-Key is too long"),
+            Self::BodyFailed => bad_request("the request body could not be read"),
+            Self::UnknownCaller => (
+                Http::FORBIDDEN,
+                code::PERMISSION_DENIED,
+                "an Idempotency-Key needs a known caller",
+            ),
+            Self::BodyTooLarge(_) => {
+                (Http::PAYLOAD_TOO_LARGE, code::RESOURCE_EXHAUSTED, "the request body is too large")
+            }
+            Self::OtherPayload => (
+                Http::UNPROCESSABLE_ENTITY,
+                INVALID_ARGUMENT,
+                "this Idempotency-Key was used for another request",
+            ),
+            Self::InProgress(_) => {
+                (Http::CONFLICT, ABORTED, "a request with this Idempotency-Key is still running")
+            }
+            Self::OutcomeUnknown => {
+                lost("outcome unknown: the request with this Idempotency-Key did not finish")
+            }
+            Self::ResponseNotKept => lost(
+                "the request with this Idempotency-Key finished, but its response was not kept",
+            ),
+            Self::StoreDown => unavailable("the idempotency store is unavailable"),
+            Self::StoreFull => unavailable("the idempotency store is full"),
+        }
+    }
+
+    /// An RFC 9457 document. All its text is ours, and none of it needs escaping.
+    fn problem(self, status: StatusCode, title: &str) -> String {
+        let detail = match self {
+            Self::MalformedKey(fault) => format!(r#","detail":"the key {fault}""#),
+            Self::KeyTooLong(limit) | Self::BodyTooLarge(limit) => {
+                format!(r#","detail":"the limit is {limit} bytes""#)
+            }
+            _ => String::new(),
+        };
+        format!(r#"{{"status":{},"title":"{title}"{detail}}}"#, status.as_u16())
+    }
+
+    fn marks(self, is_grpc: bool) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        match self {
+            Self::InProgress(wait) => {
+                mark(&mut headers, IN_PROGRESS);
+                let (name, unit) = if is_grpc {
+                    (grpc::PUSHBACK, 1_000_000)
+                } else {
+                    (RETRY_AFTER, 1_000_000_000)
+                };
+                if !wait.is_zero() {
+                    let units = i32::try_from(wait.as_nanos().div_ceil(unit)).unwrap_or(i32::MAX);
+                    headers.insert(name, units.into());
+                }
+            }
+            Self::OutcomeUnknown => {
+                mark(&mut headers, "outcome-unknown");
+                forbid_retry(&mut headers, is_grpc);
+            }
+            Self::ResponseNotKept => {
+                mark(&mut headers, "response-not-kept");
+                forbid_retry(&mut headers, is_grpc);
+            }
+            Self::StoreFull => drop(headers.insert(LOAD_SHED, HeaderValue::from_static("true"))),
+            _ => {}
+        }
+        headers
+    }
+}
+
+pub(super) fn mark(headers: &mut HeaderMap, status: &'static str) {
+    headers.insert(IDEMPOTENCY_STATUS, HeaderValue::from_static(status));
+}
+
+/// For a failure that another attempt with the same key would only meet again.
+pub(super) fn forbid_retry(headers: &mut HeaderMap, is_grpc: bool) {
+    let (name, value) = if is_grpc { (grpc::PUSHBACK, "-1") } else { (SHOULD_RETRY, "false") };
+    headers.insert(name, HeaderValue::from_static(value));
+}

@@ -1,0 +1,133 @@
+//! Seeing a claim through to its end in the store, also when the caller leaves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+
+use super::claim::IdempotencyClaim;
+use super::store::{ClaimOutcome, IdempotencyStore, IdempotencyStoreFuture};
+use crate::base::BoxError;
+use crate::base::deadline::Deadline;
+use crate::base::scope::detach;
+
+/// Dropping a tenure leaves the record true to what the handler may have done.
+pub(super) struct Tenure {
+    store: Arc<dyn IdempotencyStore>,
+    claim: IdempotencyClaim,
+    store_timeout: Duration,
+    stage: Stage,
+}
+
+enum Stage {
+    /// The store has not answered yet.
+    Claiming(IdempotencyStoreFuture<ClaimOutcome>),
+    /// The key may be ours, and the handler has not been called.
+    Held,
+    /// The handler has been called.
+    Working,
+    /// The store is being told how the request ended.
+    Ending(IdempotencyStoreFuture<()>),
+    /// There is nothing in the store to look after.
+    Over,
+}
+
+/// How a request that held its key ended.
+pub(super) enum End {
+    Answered(Bytes),
+    NoEffect,
+    Unknown,
+}
+
+impl Tenure {
+    /// Asks for the key. The tenure matters only if the outcome is `Granted`.
+    pub(super) async fn begin(
+        store: Arc<dyn IdempotencyStore>,
+        claim: IdempotencyClaim,
+        store_timeout: Duration,
+    ) -> Result<(ClaimOutcome, Self), BoxError> {
+        let stage = Stage::Claiming(bounded(store.claim(&claim), store_timeout));
+        let mut tenure = Self { store, claim, store_timeout, stage };
+        let Stage::Claiming(claiming) = &mut tenure.stage else { unreachable!("just set") };
+        let outcome = claiming.await;
+        tenure.stage = if may_hold(&outcome) { Stage::Held } else { Stage::Over };
+        Ok((outcome?, tenure))
+    }
+
+    pub(super) fn start_work(&mut self) {
+        self.stage = Stage::Working;
+    }
+
+    /// A store that fails here is only logged: the work is done, and the caller should hear so.
+    pub(super) async fn end(mut self, end: End) {
+        self.stage = Stage::Ending(self.tell(end));
+        if let Stage::Ending(ending) = &mut self.stage {
+            log_failure(ending.await);
+        }
+        self.stage = Stage::Over;
+    }
+
+    fn tell(&self, end: End) -> IdempotencyStoreFuture<()> {
+        let telling = match end {
+            End::Answered(response) => self.store.complete(&self.claim, response),
+            End::Unknown if !self.store.is_transactional() => self.store.abandon(&self.claim),
+            End::Unknown | End::NoEffect => self.store.release(&self.claim),
+        };
+        bounded(telling, self.store_timeout)
+    }
+
+    /// Waits for the store's answer first, since a release could overtake the claim.
+    fn release_after(
+        &self,
+        claiming: IdempotencyStoreFuture<ClaimOutcome>,
+    ) -> IdempotencyStoreFuture<()> {
+        let (store, claim, limit) = (self.store.clone(), self.claim.clone(), self.store_timeout);
+        Box::pin(async move {
+            if may_hold(&claiming.await) {
+                bounded(store.release(&claim), limit).await?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        let rest = match std::mem::replace(&mut self.stage, Stage::Over) {
+            Stage::Over => return,
+            Stage::Claiming(claiming) => self.release_after(claiming),
+            Stage::Held => self.tell(End::NoEffect),
+            Stage::Working => self.tell(End::Unknown),
+            Stage::Ending(ending) => ending,
+        };
+        // With no runtime the process is ending, and the lease covers that.
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(async { log_failure(rest.await) });
+        }
+    }
+}
+
+/// A store that failed may have made the record all the same.
+fn may_hold(outcome: &Result<ClaimOutcome, BoxError>) -> bool {
+    matches!(outcome, Ok(ClaimOutcome::Granted) | Err(_))
+}
+
+/// Gives a store's work `limit` in place of the caller's deadline: a record must be written even
+/// when no time is left.
+fn bounded<T: 'static>(
+    work: IdempotencyStoreFuture<T>,
+    limit: Duration,
+) -> IdempotencyStoreFuture<T> {
+    Box::pin(detach(async move {
+        let answer = timeout(limit, Deadline::after(limit).scope(work)).await;
+        answer.unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()))
+    }))
+}
+
+fn log_failure(result: Result<(), BoxError>) {
+    if let Err(error) = result {
+        tracing::error!(target: "tower_curfew", error, "could not update an idempotency record");
+    }
+}
