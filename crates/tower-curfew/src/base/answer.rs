@@ -5,15 +5,17 @@ use std::time::Duration;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 
-use super::error::{Error, ErrorKind};
+use super::error::{Delivery, Error, ErrorKind};
 use super::grpc::{self, code};
-use super::{causes, headers};
+use super::{causes, classify, headers};
 
 pub(crate) struct Answer {
     status: StatusCode,
     pub(crate) grpc: u8,
     pub(crate) message: &'static str,
     is_shed: bool,
+    /// Goes in the extensions, where an `IdempotencyLayer` outside reads it.
+    delivery: Delivery,
     retry_after: Option<Duration>,
 }
 
@@ -34,7 +36,8 @@ impl Answer {
             }
             _ => (StatusCode::INTERNAL_SERVER_ERROR, code::INTERNAL, "internal error"),
         };
-        Self { status, grpc, message, is_shed: kind == ErrorKind::Overloaded, retry_after: None }
+        let is_shed = kind == ErrorKind::Overloaded;
+        Self { status, grpc, message, is_shed, delivery: Delivery::Unknown, retry_after: None }
     }
 
     /// The answer to `error`. One that the answer does not explain is logged, never sent.
@@ -53,8 +56,14 @@ impl Answer {
         answer
     }
 
+    /// The answer to an inner service's `error`, which may prove that no handler ran.
+    pub(crate) fn serving(error: &Error) -> Self {
+        Self { delivery: classify::served_delivery(error), ..Self::logging(error) }
+    }
+
     pub(crate) fn into_response<B>(self, is_grpc: bool, empty_body: B) -> Response<B> {
         let mut response = Response::new(empty_body);
+        response.extensions_mut().insert(self.delivery);
         if !is_grpc {
             *response.status_mut() = self.status;
         }

@@ -44,8 +44,10 @@ impl Verdict {
     #[inline]
     pub(crate) fn of_head(head: Head<'_>, is_grpc: bool) -> Self {
         let verdict = match head.status.as_u16() {
-            200 if is_grpc && is_in_progress(head.headers) => Self::BUSY,
-            _ if is_grpc => Self::of_grpc_status(grpc::status_of_head(head.status, head.headers)),
+            _ if is_grpc => match grpc::status_of_head(head.status, head.headers) {
+                code::ABORTED if is_in_progress(head.headers) => Self::BUSY,
+                status => Self::of_grpc_status(status),
+            },
             408 | 429 => Self::BUSY,
             409 if is_in_progress(head.headers) => Self::BUSY,
             500 | 502 | 503 | 504 => Self::OUTAGE,

@@ -25,6 +25,7 @@ pub(crate) mod code {
     pub(crate) const DEADLINE_EXCEEDED: u8 = 4;
     pub(crate) const PERMISSION_DENIED: u8 = 7;
     pub(crate) const RESOURCE_EXHAUSTED: u8 = 8;
+    pub(crate) const ABORTED: u8 = 10;
     pub(crate) const UNIMPLEMENTED: u8 = 12;
     pub(crate) const INTERNAL: u8 = 13;
     pub(crate) const UNAVAILABLE: u8 = 14;

@@ -81,7 +81,7 @@ impl Terms {
             },
             Err(error) => {
                 gave_up |= error.gave_up();
-                Answer::logging(&error).into_response(is_grpc, Covered::default())
+                Answer::serving(&error).into_response(is_grpc, Covered::default())
             }
         };
         // A caller that sent no deadline may be outside the system, with reasons of its own.

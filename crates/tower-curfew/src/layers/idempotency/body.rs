@@ -137,6 +137,13 @@ impl<B: Body<Error: Into<BoxError>>> Body for IdempotencyBody<B> {
     }
 }
 
+/// The same body, for a response that needs no record.
+impl<B> From<B> for IdempotencyBody<B> {
+    fn from(body: B) -> Self {
+        Self::untouched(body)
+    }
+}
+
 /// An empty body, for layers outside that make responses of their own.
 impl<B> Default for IdempotencyBody<B> {
     fn default() -> Self {

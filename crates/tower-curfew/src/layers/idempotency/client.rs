@@ -14,12 +14,20 @@ use crate::base::context::{self, CallContext};
 use crate::base::error::Error;
 use crate::base::headers::IDEMPOTENCY_KEY;
 use crate::base::label::{Label, label_options};
+use crate::base::marks::LongStream;
 use crate::base::request::{Repeat, Request};
 
 /// Gives each write a random `Idempotency-Key`, which lets a `RetryLayer` inside repeat it.
 ///
 /// Use it only towards a server that honours the key: any other applies the write once for each
-/// attempt. A request that is idempotent, or has a key already, is left alone.
+/// attempt. A request that is idempotent, has a key already or is a [`LongStream`] is left alone.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_curfew::{IdempotencyKeyLayer, RetryLayer};
+///
+/// let layers = ServiceBuilder::new().layer(IdempotencyKeyLayer::new()).layer(RetryLayer::new(3));
+/// ```
 #[derive(Clone, Debug)]
 pub struct IdempotencyKeyLayer {
     label: Label,
@@ -33,11 +41,11 @@ impl IdempotencyKeyLayer {
 
     label_options!();
 
-    fn label(&self) -> &Label {
+    pub(crate) fn label(&self) -> &Label {
         &self.label
     }
 
-    fn label_mut(&mut self) -> &mut Label {
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
         &mut self.label
     }
 }
@@ -82,12 +90,21 @@ where
             context::release(&mut self.inner);
             return IdempotencyKeyFuture { context, inner: None, refusal: Some(error) };
         }
-        let has_key = request.headers().get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
-        if !has_key && request.repeat() == Repeat::Never {
-            request.headers_mut().insert(IDEMPOTENCY_KEY, random_key());
-        }
+        give_key(&mut request);
         let inner = context.hand_off(now, || self.inner.call(request));
         IdempotencyKeyFuture { context, inner: Some(inner), refusal: None }
+    }
+}
+
+/// Adds a key to an HTTP write that has none. A stream gets none: a server would wait for its end.
+pub(crate) fn give_key(request: &mut impl Request) {
+    if request.repeat() == Repeat::Never
+        && request.extension::<LongStream>().is_none()
+        && let Some(headers) = request.headers_mut()
+        && headers.get(IDEMPOTENCY_KEY).is_none_or(HeaderValue::is_empty)
+    {
+        // With a full header map the write goes without a key, and so is not repeated.
+        let _ = headers.try_insert(IDEMPOTENCY_KEY, random_key());
     }
 }
 

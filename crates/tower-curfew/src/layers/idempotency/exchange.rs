@@ -1,29 +1,30 @@
 //! A keyed request from start to end: claim the key, run the handler, record its response.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
 
 use super::body::{IdempotencyBody, ReadAhead};
 use super::claim::IdempotencyClaim;
+use super::ending::{self, End};
 use super::future::{Handling, Reply, answer};
 use super::layer::Settings;
 use super::refusal::{self, Refusal};
 use super::store::ClaimOutcome;
-use super::tenure::{End, Tenure};
+use super::tenure::Tenure;
 use super::{key, record};
+use crate::base::BoxError;
 use crate::base::classify::{self, Class, Verdict};
 use crate::base::clock::Now;
 use crate::base::context::CallContext;
 use crate::base::error::{Delivery, ErrorKind};
 use crate::base::event::EventKind;
-use crate::base::marks::LongStream;
 use crate::base::request::Head;
-use crate::base::{BoxError, grpc};
 
 pub(super) struct Exchange {
     pub(super) context: CallContext,
@@ -33,7 +34,7 @@ pub(super) struct Exchange {
 
 impl Exchange {
     pub(super) async fn run<S, ReqBody, ResBody>(
-        mut self,
+        self,
         mut inner: S,
         mut head: Parts,
         body: ReqBody,
@@ -78,14 +79,16 @@ impl Exchange {
         head.extensions.insert(claim.clone());
         let work = context.hand_off(now, || inner.call(Request::from_parts(head, body)));
         drop(inner);
-        let (end, response) = match Handling::new(context, work).await {
-            Ok(response) => read_response(response, &claim, &settings, is_grpc).await,
+        let mut handling = pin!(Handling::new(context, work));
+        let (end, response) = match handling.as_mut().await {
+            Ok(response) => ending::of_response(response, &claim, &settings, is_grpc).await,
             Err(error) if classify::served_delivery(&error) == Delivery::Unknown => {
                 (End::Unknown, answer(&error, is_grpc))
             }
             Err(error) => (End::NoEffect, answer(&error, is_grpc)),
         };
         tenure.end(end).await;
+        handling.pass_notes_up();
         response
     }
 
@@ -124,52 +127,5 @@ impl Exchange {
         self.context.settle();
         tracing::debug!(target: "tower_curfew", ?refusal, "keyed request refused");
         refusal.into_response(self.context.is_grpc())
-    }
-}
-
-/// Reads the handler's response as far as it can be stored, and says what becomes of the record.
-async fn read_response<B: Body<Error: Into<BoxError>>>(
-    response: Response<B>,
-    claim: &IdempotencyClaim,
-    settings: &Settings,
-    is_grpc: bool,
-) -> (End, Reply<B>) {
-    let is_transactional = settings.store.0.is_transactional();
-    let class = Verdict::of_head(Head::of(&response), is_grpc).class;
-    if did_no_work(Head::of(&response)) || (is_transactional && class != Class::Success) {
-        return (End::NoEffect, response.map(IdempotencyBody::untouched));
-    }
-    let succeeded = response.status().is_success()
-        && grpc::status(response.headers()).is_none_or(|code| code == grpc::code::OK);
-    if is_transactional && succeeded && !claim.was_encoded() {
-        tracing::warn!(
-            target: "tower_curfew",
-            "a handler succeeded without the transactional store's `commit`; \
-             whatever it wrote could have been written twice"
-        );
-    }
-
-    let (head, body) = response.into_parts();
-    let body = match head.extensions.get::<LongStream>() {
-        Some(_) => IdempotencyBody::untouched(body),
-        None => IdempotencyBody::read(body, settings.max_response_body).await,
-    };
-    let end = match body.read_ahead() {
-        ReadAhead::Whole(data, trailers) => {
-            End::Answered(record::encode(head.status, &head.headers, data, trailers))
-        }
-        ReadAhead::Partial => End::Answered(record::NOT_KEPT),
-        ReadAhead::Failed => End::Unknown,
-    };
-    (end, Response::from_parts(head, body))
-}
-
-/// Whether the response is a rejection. A `Delivery` among its extensions has the last word.
-fn did_no_work(head: Head<'_>) -> bool {
-    const REJECTIONS: [StatusCode; 3] =
-        [StatusCode::UNAUTHORIZED, StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
-    match head.extensions.get::<Delivery>() {
-        Some(&delivery) => delivery != Delivery::Unknown,
-        None => REJECTIONS.contains(&head.status) || classify::is_shed(head.headers),
     }
 }

@@ -83,6 +83,11 @@ impl<F> Handling<F> {
     pub(super) fn new(context: CallContext, inner: F) -> Self {
         Self { context, inner }
     }
+
+    /// Tells the layer outside once more whether the handler gave up, as any later call clears that.
+    pub(super) fn pass_notes_up(&self) {
+        self.context.pass_notes_up();
+    }
 }
 
 impl<F, Res, E> Future for Handling<F>
@@ -101,5 +106,5 @@ where
 }
 
 pub(super) fn answer<B>(error: &Error, is_grpc: bool) -> Reply<B> {
-    Answer::logging(error).into_response(is_grpc, IdempotencyBody::default())
+    Answer::serving(error).into_response(is_grpc, IdempotencyBody::default())
 }

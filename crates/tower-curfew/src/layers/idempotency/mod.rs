@@ -3,6 +3,7 @@
 mod body;
 mod claim;
 mod client;
+mod ending;
 mod exchange;
 mod future;
 mod key;
@@ -16,6 +17,7 @@ mod tenure;
 
 pub use body::IdempotencyBody;
 pub use claim::IdempotencyClaim;
+pub(crate) use client::give_key;
 pub use client::{IdempotencyKey, IdempotencyKeyFuture, IdempotencyKeyLayer};
 pub use future::IdempotencyFuture;
 pub use layer::IdempotencyLayer;

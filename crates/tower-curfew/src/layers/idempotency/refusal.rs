@@ -11,7 +11,6 @@ use crate::base::grpc::{self, code};
 use crate::base::headers::{IDEMPOTENCY_STATUS, IN_PROGRESS, LOAD_SHED, SHOULD_RETRY};
 
 const INVALID_ARGUMENT: u8 = 3;
-const ABORTED: u8 = 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Refusal {
@@ -70,9 +69,11 @@ impl Refusal {
                 INVALID_ARGUMENT,
                 "this Idempotency-Key was used for another request",
             ),
-            Self::InProgress(_) => {
-                (Http::CONFLICT, ABORTED, "a request with this Idempotency-Key is still running")
-            }
+            Self::InProgress(_) => (
+                Http::CONFLICT,
+                code::ABORTED,
+                "a request with this Idempotency-Key is still running",
+            ),
             Self::OutcomeUnknown => {
                 lost("outcome unknown: the request with this Idempotency-Key did not finish")
             }
@@ -127,11 +128,12 @@ impl Refusal {
 }
 
 pub(super) fn mark(headers: &mut HeaderMap, status: &'static str) {
-    headers.insert(IDEMPOTENCY_STATUS, HeaderValue::from_static(status));
+    // A stored response may have filled the map, and then loses only the mark.
+    let _ = headers.try_insert(IDEMPOTENCY_STATUS, HeaderValue::from_static(status));
 }
 
 /// For a failure that another attempt with the same key would only meet again.
 pub(super) fn forbid_retry(headers: &mut HeaderMap, is_grpc: bool) {
     let (name, value) = if is_grpc { (grpc::PUSHBACK, "-1") } else { (SHOULD_RETRY, "false") };
-    headers.insert(name, HeaderValue::from_static(value));
+    let _ = headers.try_insert(name, HeaderValue::from_static(value));
 }

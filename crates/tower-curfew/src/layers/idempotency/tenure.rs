@@ -1,13 +1,14 @@
 //! Seeing a claim through to its end in the store, also when the caller leaves.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 use super::claim::IdempotencyClaim;
+use super::ending::End;
 use super::store::{ClaimOutcome, IdempotencyStore, IdempotencyStoreFuture};
 use crate::base::BoxError;
 use crate::base::deadline::Deadline;
@@ -32,13 +33,6 @@ enum Stage {
     Ending(IdempotencyStoreFuture<()>),
     /// There is nothing in the store to look after.
     Over,
-}
-
-/// How a request that held its key ended.
-pub(super) enum End {
-    Answered(Bytes),
-    NoEffect,
-    Unknown,
 }
 
 impl Tenure {
@@ -71,6 +65,7 @@ impl Tenure {
 
     fn tell(&self, end: End) -> IdempotencyStoreFuture<()> {
         let telling = match end {
+            End::Committed => return Box::pin(ready(Ok(()))),
             End::Answered(response) => self.store.complete(&self.claim, response),
             End::Unknown if !self.store.is_transactional() => self.store.abandon(&self.claim),
             End::Unknown | End::NoEffect => self.store.release(&self.claim),

@@ -1,0 +1,14 @@
+//! The idempotency layers and the memory store, on a paused clock.
+
+#[macro_use]
+#[path = "../contract/mod.rs"]
+mod contract;
+
+mod client;
+mod contracts;
+mod endings;
+mod keys;
+mod records;
+mod replays;
+mod stores;
+mod support;
