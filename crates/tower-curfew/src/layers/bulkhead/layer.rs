@@ -1,0 +1,221 @@
+use std::borrow::Cow;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_layer::Layer;
+
+use super::compartment::Compartment;
+use super::rules::{CoDel, Rules};
+use super::seating::Shed;
+use super::{Bulkhead, BulkheadHandle};
+use crate::base::body::{CoverBody, HeadOnly};
+use crate::base::clock::Span;
+use crate::base::context::CallContext;
+use crate::base::error::{Error, ErrorKind};
+use crate::base::event::EventKind;
+use crate::base::keyed::{self, DEFAULT_MAX_KEYS, KeyedMap, PerAuthority, PerKey, Unkeyed};
+use crate::base::label::{Label, label_options};
+
+/// Limits the calls in flight. The rest wait in a bounded queue, for as long as they could still
+/// finish in time.
+///
+/// Unlike tower's `ConcurrencyLimit`, it waits in the call rather than in `poll_ready`, where it
+/// can see the deadline. The layer, its clones and their services share one limit. Changing a
+/// rule makes a new limit, so take the [`handle`](Self::handle) last.
+///
+/// ```
+/// use tower_curfew::BulkheadLayer;
+///
+/// let layer = BulkheadLayer::new(20).queue(100);
+/// assert_eq!(layer.handle().in_flight(), 0);
+/// ```
+#[derive(Clone, Debug)]
+pub struct BulkheadLayer<K = Unkeyed, B = HeadOnly> {
+    pub(super) settings: Arc<Settings>,
+    pub(super) keying: K,
+    coverage: PhantomData<B>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) label: Label,
+    pub(crate) rules: Rules,
+    pub(crate) max_keys: usize,
+    /// The one compartment; with keys, it stays empty.
+    pub(super) whole: Arc<Compartment>,
+    pub(super) by_key: Arc<KeyedMap<Compartment>>,
+}
+
+impl Settings {
+    pub(super) fn compartment_for(&self, key: &str) -> Result<Arc<Compartment>, Error> {
+        // One that no call holds is empty, and what it has learnt is soon learnt again.
+        let found =
+            self.by_key.get_or_make(key, self.max_keys, |_| Compartment::new(self.rules), |_| true);
+        found.ok_or_else(|| keyed::too_many_keys(&self.label, self.max_keys))
+    }
+
+    pub(super) fn compartments(&self) -> impl Iterator<Item = Arc<Compartment>> {
+        self.by_key.values().into_iter().chain([Arc::clone(&self.whole)])
+    }
+
+    #[cold]
+    pub(super) fn overloaded(&self, why: Shed) -> Error {
+        Error::rejected(ErrorKind::Overloaded, &self.label, None).saying(why)
+    }
+
+    #[cold]
+    pub(super) fn reject(&self, error: Error, call: &CallContext) -> Error {
+        self.label.emit(Some(call), EventKind::Rejected { kind: error.kind() });
+        error
+    }
+}
+
+const ABOVE_ZERO: &str = "must be above zero";
+
+impl BulkheadLayer {
+    /// Lets `limit` calls run at once.
+    pub fn new(limit: usize) -> Self {
+        let rules = Rules::with_limit(limit);
+        let settings = Settings {
+            label: Label::new("bulkhead"),
+            rules,
+            max_keys: DEFAULT_MAX_KEYS,
+            whole: Arc::new(Compartment::new(rules)),
+            by_key: Arc::new(KeyedMap::new()),
+        };
+        let layer = Self { settings: Arc::new(settings), keying: Unkeyed, coverage: PhantomData };
+        layer.require(limit > 0, "limit", ABOVE_ZERO)
+    }
+}
+
+/// A limit of 4,096: a backstop that healthy traffic rarely meets.
+impl Default for BulkheadLayer {
+    fn default() -> Self {
+        Self::new(4096)
+    }
+}
+
+impl<K, B> BulkheadLayer<K, B> {
+    /// The most calls that wait for a permit. The default is 10,000; with 0, none waits.
+    #[must_use]
+    pub fn queue(self, length: usize) -> Self {
+        self.with_rules(|rules| rules.queue = length)
+    }
+
+    /// Sheds a call that has waited this long. By default only its deadline ends the wait.
+    #[must_use]
+    pub fn max_wait(self, longest: Duration) -> Self {
+        self.with_rules(|rules| rules.max_wait = Span::of(longest))
+    }
+
+    /// Keeps a waiter until its deadline, even when it has less time left than calls usually take.
+    #[must_use]
+    pub fn without_shedding(self) -> Self {
+        self.with_rules(|rules| rules.sheds = false)
+    }
+
+    /// Keeps latency low under overload, at the price of shedding bursts that a queue would absorb.
+    ///
+    /// A call waits `interval` at most. Once the queue has not been empty for `interval`, new
+    /// calls wait `target` at most and the newest goes first. 5 ms and 100 ms are usual.
+    #[must_use]
+    pub fn codel(self, target: Duration, interval: Duration) -> Self {
+        let codel = CoDel { target: Span::of(target), interval: Span::of(interval) };
+        self.require(!target.is_zero(), "target", ABOVE_ZERO)
+            .require(interval >= target, "interval", "must be at least `target`")
+            .with_rules(|rules| rules.codel = Some(codel))
+    }
+
+    /// Makes the limit a ceiling, beneath which it shrinks with timeouts and grows with successes.
+    ///
+    /// It starts at 40 and stays at 2 or more, where the ceiling allows. This is for calling a
+    /// server that does not shed load itself; put it outside the timeout of each attempt.
+    #[must_use]
+    pub fn adaptive(self) -> Self {
+        self.with_rules(|rules| rules.adaptive = true)
+    }
+
+    /// One limit and queue for each host and port.
+    #[must_use]
+    pub fn per_authority(self) -> BulkheadLayer<PerAuthority, B> {
+        self.in_modes(PerAuthority)
+    }
+
+    /// One limit and queue for each key that `key` gives.
+    #[must_use]
+    pub fn per_key<F, Req, Key>(self, key: F) -> BulkheadLayer<PerKey<F>, B>
+    where
+        F: Fn(&Req) -> Key,
+        Key: Into<Cow<'static, str>>,
+    {
+        self.in_modes(PerKey(Arc::new(key)))
+    }
+
+    /// The most keys that have a limit at once. The default is 100,000.
+    #[must_use]
+    pub fn max_keys(mut self, count: usize) -> Self {
+        Arc::make_mut(&mut self.settings).max_keys = count;
+        self.require(count > 0, "max_keys", ABOVE_ZERO)
+    }
+
+    /// Holds the permit until the response body ends, fails or is dropped.
+    #[must_use]
+    pub fn cover_body(self) -> BulkheadLayer<K, CoverBody> {
+        BulkheadLayer { settings: self.settings, keying: self.keying, coverage: PhantomData }
+    }
+
+    /// A way to read this bulkhead's occupancy.
+    pub fn handle(&self) -> BulkheadHandle {
+        BulkheadHandle(Arc::clone(&self.settings))
+    }
+
+    label_options!();
+
+    pub(crate) fn in_modes<K2, B2>(self, keying: K2) -> BulkheadLayer<K2, B2> {
+        BulkheadLayer { settings: self.settings, keying, coverage: PhantomData }
+    }
+
+    fn require(mut self, valid: bool, setting: &'static str, requirement: &'static str) -> Self {
+        self.label_mut().require(valid, setting, requirement);
+        self
+    }
+
+    fn with_rules(mut self, edit: impl FnOnce(&mut Rules)) -> Self {
+        let settings = Arc::make_mut(&mut self.settings);
+        edit(&mut settings.rules);
+        settings.whole = Arc::new(Compartment::new(settings.rules));
+        settings.by_key = Arc::new(KeyedMap::new());
+        self
+    }
+
+    /// Takes over `old`'s permits and queues, which go on under this layer's rules.
+    pub(crate) fn keep_state_of(&mut self, old: &Self) {
+        let settings = Arc::make_mut(&mut self.settings);
+        settings.whole = Arc::clone(&old.settings.whole);
+        settings.by_key = Arc::clone(&old.settings.by_key);
+        for compartment in settings.compartments() {
+            compartment.make_room(|seating| seating.reconfigure(settings.rules));
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.settings.label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut Arc::make_mut(&mut self.settings).label
+    }
+}
+
+impl<S, K: Clone, B: Clone> Layer<S> for BulkheadLayer<K, B> {
+    type Service = Bulkhead<S, K, B>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Bulkhead { inner, layer: self.clone() }
+    }
+}
