@@ -1,5 +1,6 @@
 //! The budget that keeps retries and hedges to a share of real traffic.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::clock::{Span, Tick};
@@ -12,6 +13,17 @@ const SUCCESSES: usize = 0;
 const SPENT: usize = 1;
 /// Absorbs rounding, so that 0.29 of 100 successes is 29 retries.
 const ROUNDING: f64 = 1e-9;
+
+thread_local! {
+    /// The address of the budget that the outcome now on its way out was paid into.
+    static CREDITED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Goes before each poll whose outcome may be [deposited](Budget::deposit_once).
+#[inline]
+pub(crate) fn expect_outcome() {
+    CREDITED.set(0);
+}
 
 /// Limits extra attempts to a share of the last 10 s of successes, plus a small reserve.
 ///
@@ -106,6 +118,15 @@ impl Budget {
     pub(crate) fn deposit(&self, now: Tick) {
         if !self.0.successes.try_add(now) {
             self.ledger(now).window.add(SUCCESSES, 1);
+        }
+    }
+
+    /// Counts a success, unless a layer further in has just counted it for this same budget.
+    #[inline]
+    pub(crate) fn deposit_once(&self, now: Tick) {
+        let address = Arc::as_ptr(&self.0).addr();
+        if CREDITED.replace(address) != address {
+            self.deposit(now);
         }
     }
 

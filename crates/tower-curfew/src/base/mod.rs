@@ -1,5 +1,6 @@
 //! What the layers are built from. Nothing here imports a layer.
 
+pub(crate) mod advice;
 pub(crate) mod answer;
 #[cfg(feature = "axum-0_8")]
 mod axum;

@@ -6,14 +6,13 @@ use http::StatusCode;
 
 use super::backoff::Progress;
 use super::layer::Settings;
+use crate::base::advice;
 use crate::base::clock::{Span, Tick};
 use crate::base::context::CallContext;
 use crate::base::error::{Delivery, Error};
 use crate::base::event::Withheld;
 use crate::base::frame::flag;
-use crate::base::grpc::{self, Pushback};
-use crate::base::headers;
-use crate::base::marks::{GaveUp, OperationKey};
+use crate::base::marks::OperationKey;
 use crate::base::recording::Recording;
 use crate::base::request::{Head, Repeat};
 
@@ -67,14 +66,7 @@ impl Failure<'_> {
 
     /// Whether a tier below has given up, in this process or beyond it.
     pub(super) fn is_marked(&self) -> bool {
-        let in_head = |head: Head<'_>| {
-            head.extensions.get::<GaveUp>().is_some()
-                || headers::says(head.headers, &headers::SHOULD_RETRY, "false")
-                || grpc::pushback(head.headers) == Some(Pushback::Stop)
-        };
-        self.call.frame.has(flag::GAVE_UP)
-            || self.error.is_some_and(Error::gave_up)
-            || self.head.is_some_and(in_head)
+        advice::is_marked(self.call, self.head, self.error)
     }
 
     fn may_repeat(&self, repeat: Repeat) -> bool {
@@ -85,15 +77,6 @@ impl Failure<'_> {
                     && !self.error.is_some_and(Error::reports_unknown_write)
             }
             Repeat::Never => self.delivery() != Delivery::Unknown,
-        }
-    }
-
-    /// The wait that the other side asked for.
-    fn requested_wait(&self) -> Option<Duration> {
-        let Some(head) = self.head else { return self.error?.retry_after() };
-        match grpc::pushback(head.headers) {
-            Some(Pushback::Wait(wait)) => Some(wait),
-            _ => headers::retry_after(head.headers),
         }
     }
 
@@ -112,7 +95,7 @@ impl Failure<'_> {
         unless(settings.retries.is_some_and(|most| self.attempts > most), Withheld::Exhausted)?;
         unless(!self.may_repeat(repeat), Withheld::NotIdempotent)?;
         body.map_or(Ok(()), |body| body.0.check())?;
-        let wait = match self.requested_wait().map(Span::of) {
+        let wait = match advice::requested_wait(self.head, self.error).map(Span::of) {
             Some(wait) => {
                 unless(wait > settings.max_retry_after, Withheld::RetryAfterTooLong)?;
                 *progress = Progress::default();

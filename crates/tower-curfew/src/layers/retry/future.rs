@@ -9,6 +9,7 @@ use super::backoff::Progress;
 use super::decision::Failure;
 use super::{RetryInfo, RetryLayer};
 use crate::base::BoxError;
+use crate::base::budget;
 use crate::base::classify::{Class, Classify, DefaultClassifier, Verdict};
 use crate::base::clock::{Now, Span, Tick};
 use crate::base::context::CallContext;
@@ -121,6 +122,7 @@ where
                 ready!(call.poll_next_attempt(this.work.as_mut(), cx))?;
                 continue;
             };
+            budget::expect_outcome();
             let result = ready!(call.context.enter(|| work.poll(cx)));
             let result = result.map_err(|error| call.context.adopt(error));
             let classifier = &call.layer.classifier;
@@ -128,7 +130,7 @@ where
                 classifier.verdict::<Req::Protocol>(result.as_ref(), call.context.is_grpc());
             if verdict.class == Class::Success {
                 if let Some(budget) = &call.layer.settings.budget {
-                    budget.deposit(call.context.finish_time().get());
+                    budget.deposit_once(call.context.finish_time().get());
                 }
                 if result.is_ok() {
                     call.context.frame.set(flag::GAVE_UP, false);
