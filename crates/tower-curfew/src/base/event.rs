@@ -176,6 +176,13 @@ pub enum EventKind<'a> {
         /// The limit, in bytes.
         limit: usize,
     },
+    /// An `IdempotencyLayer` answered in its handler's place.
+    #[non_exhaustive]
+    KeyAnswered {
+        /// `replayed`, `in_progress`, `other_payload`, `outcome_unknown`, `response_not_kept`,
+        /// `bad_key`, `bad_body`, `unknown_caller`, `store_down` or `store_full`.
+        answer: &'static str,
+    },
     /// A request's timeout header could not be read, and was ignored.
     #[non_exhaustive]
     MalformedHeader {

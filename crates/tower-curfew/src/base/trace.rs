@@ -159,6 +159,9 @@ pub(crate) fn write(event: &Event<'_>) {
         EventKind::ReplayLimitPassed { limit } => {
             log!(DEBUG, "replay_limit_passed", "body too long to replay", limit_bytes = limit);
         }
+        EventKind::KeyAnswered { answer } => {
+            log!(DEBUG, "key_answered", "answered in the handler's place", answer = answer);
+        }
         EventKind::MalformedHeader { header } => {
             log!(DEBUG, "malformed_header", "malformed header ignored", header = header.as_str());
         }

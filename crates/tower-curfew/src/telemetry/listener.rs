@@ -87,6 +87,7 @@ fn record(series: &LayerSeries, kind: &EventKind<'_>) {
         EventKind::BreakerForgotten { state, .. } => count_breaker(series, state, -1),
         // It is counted where it costs something, as a retry withheld.
         EventKind::ReplayLimitPassed { .. } => {}
+        EventKind::KeyAnswered { answer } => series.key_answers.with(answer).increment(1),
         EventKind::MalformedHeader { header } => {
             series.malformed_headers.with(header.as_str()).increment(1);
         }

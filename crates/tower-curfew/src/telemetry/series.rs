@@ -76,6 +76,8 @@ layer_series! {
         "Calls that the layer refused without sending them.";
     fallbacks: Counter = "curfew_fallbacks_total" by "skipped",
         "Calls answered by a fallback or a stale response.";
+    key_answers: Counter = "curfew_key_answers_total" by "answer",
+        "Requests that an idempotency layer answered in its handler's place.";
 }
 
 impl LayerSeries {

@@ -1,5 +1,6 @@
 //! What a repeated request is answered.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -8,7 +9,7 @@ use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_curfew::{BoxError, IdempotencyBody, LongStream};
+use tower_curfew::{BoxError, Event, EventKind, IdempotencyBody, LongStream};
 
 use crate::support::*;
 
@@ -185,4 +186,21 @@ async fn grpc_calls_get_grpc_statuses() {
     assert_eq!(abandoned.header("grpc-status"), "2");
     assert_eq!(abandoned.header("grpc-retry-pushback-ms"), "-1");
     assert_eq!(send(&server, grpc("")).await.header("grpc-status"), "3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_hears_of_every_answer_that_is_not_the_handlers() {
+    let (answers, heard) = mpsc::channel();
+    let listener = move |event: &Event<'_>| {
+        if let EventKind::KeyAnswered { answer, .. } = *event.kind() {
+            answers.send(answer).unwrap();
+        }
+    };
+    let (server, _) = orders(layer().listener(listener), SECOND);
+    tokio::join!(send(&server, post("k")), send(&server, post("k")));
+    send(&server, post("k")).await;
+    send(&server, post("k").map(|_| "another order".into())).await;
+    send(&server, post("")).await;
+    let expected = ["in_progress", "replayed", "other_payload", "bad_key"];
+    assert_eq!(Vec::from_iter(heard.try_iter()), expected);
 }

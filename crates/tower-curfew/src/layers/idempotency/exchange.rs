@@ -22,7 +22,7 @@ use crate::base::BoxError;
 use crate::base::classify::{self, Class, Verdict};
 use crate::base::clock::Now;
 use crate::base::context::CallContext;
-use crate::base::error::{Delivery, ErrorKind};
+use crate::base::error::Delivery;
 use crate::base::event::EventKind;
 use crate::base::request::Head;
 
@@ -101,11 +101,7 @@ impl Exchange {
             ClaimOutcome::Granted | ClaimOutcome::Running => {
                 Refusal::InProgress(self.settings.retry_after)
             }
-            ClaimOutcome::Full => {
-                let rejected = EventKind::Rejected { kind: ErrorKind::Overloaded };
-                self.settings.label.emit(Some(&self.context), rejected);
-                Refusal::StoreFull
-            }
+            ClaimOutcome::Full => Refusal::StoreFull,
         };
         self.refuse(refusal)
     }
@@ -115,6 +111,8 @@ impl Exchange {
             return self.refuse(Refusal::ResponseNotKept);
         };
         self.context.settle();
+        let replayed = EventKind::KeyAnswered { answer: "replayed" };
+        self.settings.label.emit(Some(&self.context), replayed);
         let is_grpc = self.context.is_grpc();
         refusal::mark(response.headers_mut(), "replayed");
         if Verdict::of_head(Head::of(&response), is_grpc).class != Class::Success {
@@ -125,7 +123,6 @@ impl Exchange {
 
     fn refuse<B>(mut self, refusal: Refusal) -> Reply<B> {
         self.context.settle();
-        tracing::debug!(target: "tower_curfew", ?refusal, "keyed request refused");
-        refusal.into_response(self.context.is_grpc())
+        refusal.answer(&self.settings.label, &self.context)
     }
 }

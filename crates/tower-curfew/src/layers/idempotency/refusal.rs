@@ -7,8 +7,11 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::body::IdempotencyBody;
+use crate::base::context::CallContext;
+use crate::base::event::EventKind;
 use crate::base::grpc::{self, code};
 use crate::base::headers::{IDEMPOTENCY_STATUS, IN_PROGRESS, LOAD_SHED, SHOULD_RETRY};
+use crate::base::label::Label;
 
 const INVALID_ARGUMENT: u8 = 3;
 
@@ -29,7 +32,14 @@ pub(super) enum Refusal {
 }
 
 impl Refusal {
-    pub(super) fn into_response<B>(self, is_grpc: bool) -> Response<IdempotencyBody<B>> {
+    /// Reports the refusal, and gives the response that tells the caller.
+    pub(super) fn answer<B>(
+        self,
+        label: &Label,
+        call: &CallContext,
+    ) -> Response<IdempotencyBody<B>> {
+        label.emit(Some(call), EventKind::KeyAnswered { answer: self.word() });
+        let is_grpc = call.is_grpc();
         let (status, grpc_code, title) = self.summary();
         let mut headers = self.marks(is_grpc);
         let (status, content_type, body) = if is_grpc {
@@ -43,6 +53,20 @@ impl Refusal {
         *response.status_mut() = status;
         *response.headers_mut() = headers;
         response
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::MissingKey | Self::MalformedKey(_) | Self::KeyTooLong(_) => "bad_key",
+            Self::BodyFailed | Self::BodyTooLarge(_) => "bad_body",
+            Self::UnknownCaller => "unknown_caller",
+            Self::OtherPayload => "other_payload",
+            Self::InProgress(_) => "in_progress",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::ResponseNotKept => "response_not_kept",
+            Self::StoreDown => "store_down",
+            Self::StoreFull => "store_full",
+        }
     }
 
     fn summary(self) -> (StatusCode, u8, &'static str) {

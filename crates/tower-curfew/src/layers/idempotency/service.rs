@@ -93,7 +93,7 @@ where
                 let exchange = Exchange { context, settings: self.settings.clone(), id };
                 return IdempotencyFuture::keyed(exchange.run(inner, head, body));
             }
-            Ok(Err(refusal)) => refusal.into_response(context.is_grpc()),
+            Ok(Err(refusal)) => refusal.answer(&self.settings.label, &context),
             Err(error) => answer(&error, context.is_grpc()),
         };
         context.settle();
