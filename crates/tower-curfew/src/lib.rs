@@ -14,6 +14,8 @@ pub mod reqwest_0_13;
 mod telemetry;
 #[cfg(feature = "test-util")]
 pub mod test_util;
+#[cfg(feature = "tonic-0_14")]
+pub mod tonic_0_14;
 
 pub use base::BoxError;
 pub use base::budget::Budget;
@@ -33,6 +35,7 @@ pub use layers::breaker::*;
 pub use layers::bulkhead::*;
 pub use layers::deadline::*;
 pub use layers::fallback::*;
+pub use layers::grpc_methods::*;
 pub use layers::hedge::*;
 pub use layers::idempotency::*;
 pub use layers::last_good::*;

@@ -250,6 +250,14 @@ impl Error {
         error.caused_by(Box::new(setting.clone()))
     }
 
+    /// A request that could not be made. Another try would not help, and no dependency is at fault.
+    #[cold]
+    pub(crate) fn of_bad_request(cause: impl Into<BoxError>) -> Self {
+        let mut error = Self::new(cause, Delivery::NotSent);
+        error.0.class = Some(Class::Neutral);
+        error
+    }
+
     /// Adds a detail to the message.
     pub(crate) fn saying(mut self, detail: impl fmt::Display) -> Self {
         self.0.message = Some(detail.to_string());

@@ -4,6 +4,7 @@ pub(crate) mod breaker;
 pub(crate) mod bulkhead;
 pub(crate) mod deadline;
 pub(crate) mod fallback;
+pub(crate) mod grpc_methods;
 pub(crate) mod hedge;
 pub(crate) mod idempotency;
 pub(crate) mod last_good;

@@ -38,6 +38,19 @@ impl ReplayLayer {
 
     label_options!();
 
+    #[inline]
+    pub(crate) fn record<B>(&self, request: Request<B>) -> Request<ReplayBody<B>>
+    where
+        B: Body + Send + 'static,
+    {
+        let mut request = request.map(|body| ReplayBody::new(body, self.limit, &self.label));
+        match request.body().recording() {
+            Some(recording) => request.extensions_mut().insert(recording),
+            None => request.extensions_mut().remove::<Recording>(),
+        };
+        request
+    }
+
     pub(crate) fn label(&self) -> &Label {
         &self.label
     }
@@ -85,13 +98,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let ReplayLayer { limit, label } = &self.layer;
-        let mut request = request.map(|body| ReplayBody::new(body, *limit, label));
-        match request.body().recording() {
-            Some(recording) => request.extensions_mut().insert(recording),
-            None => request.extensions_mut().remove::<Recording>(),
-        };
-        ReplayFuture { work: self.inner.call(request) }
+        ReplayFuture { work: self.inner.call(self.layer.record(request)) }
     }
 }
 

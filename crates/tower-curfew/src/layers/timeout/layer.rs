@@ -76,6 +76,12 @@ impl TimeoutLayer {
     }
 }
 
+impl From<Duration> for TimeoutLayer {
+    fn from(limit: Duration) -> Self {
+        Self::new(limit)
+    }
+}
+
 /// A limit of 30 s.
 impl Default for TimeoutLayer {
     fn default() -> Self {

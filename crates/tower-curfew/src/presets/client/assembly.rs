@@ -1,0 +1,123 @@
+//! Putting a client's parts together, from the transport outwards.
+
+use std::sync::Arc;
+
+use http::{Request, Response};
+use tower::util::MapRequest;
+use tower_layer::Layer;
+
+use super::builder::Hooks;
+use super::keys::{ChosenKey, Keys};
+use super::{Assembled, ClientBuilder, ClientParts, HttpClient, Preset, Transport};
+use crate::base::body::CoverBody;
+use crate::base::classify::Class;
+use crate::base::error::Error;
+use crate::layers::idempotency;
+use crate::presets::body::Body;
+use crate::presets::erased::{Erased, boxing_bodies};
+use crate::presets::labelling::Part;
+use crate::presets::outgoing::{Outgoing, record};
+
+/// A stack whose requests can be copied.
+type Inner = Erased<Request<Outgoing>, Response<Body>>;
+
+impl<C: Preset> ClientBuilder<C> {
+    /// The stack around `transport`, whose type of request body `convert` makes.
+    pub(crate) fn assemble<B>(
+        &mut self,
+        transport: impl Transport<B>,
+        convert: impl Fn(Outgoing) -> B + Copy + Send + Sync + 'static,
+    ) -> HttpClient {
+        self.parts.join(&mut self.labelling);
+        let transport = MapRequest::new(transport, move |sent: Request<_>| sent.map(convert));
+        // Erased together, so that the header is written after the wait for the transport.
+        let wire = match &self.parts.propagate {
+            Some(propagate) => boxing_bodies(propagate.layer(transport)),
+            None => boxing_bodies(transport),
+        };
+        let keying = match &self.hooks.choose_key {
+            Some(_) => Keys::Chosen,
+            None if C::IS_GRPC => Keys::One,
+            None => Keys::PerAuthority,
+        };
+        let plan = Plan { parts: &self.parts, hooks: &self.hooks, keying, is_grpc: C::IS_GRPC };
+        HttpClient(Arc::new(Assembled { stack: plan.around(wire), parts: self.parts.clone() }))
+    }
+}
+
+/// The rest of the work, which does not depend on the type of the transport.
+struct Plan<'a> {
+    parts: &'a ClientParts,
+    hooks: &'a Hooks,
+    keying: Keys,
+    is_grpc: bool,
+}
+
+impl Plan<'_> {
+    fn around(&self, wire: Inner) -> Erased<Request<Body>, Response<Body>> {
+        let inner = self.in_one_piece(&wire).unwrap_or_else(|| self.piece_by_piece(wire));
+        let (replay, gives_keys) = (self.parts.replay.clone(), self.parts.idempotency_key);
+        let choose_key = self.hooks.choose_key.clone();
+        Erased::from_fn(move |mut request: Request<Body>| {
+            if let Some(choose) = &choose_key {
+                let key = ChosenKey((choose.0)(&request));
+                request.extensions_mut().insert(key);
+            }
+            if gives_keys {
+                idempotency::give_key(&mut request);
+            }
+            inner.send(record(request, &replay))
+        })
+    }
+
+    /// The default choice of parts as one service, whose calls allocate one future and one body.
+    fn in_one_piece(&self, wire: &Inner) -> Option<Inner> {
+        let ClientParts {
+            total,
+            retry: Some(retry),
+            breaker: Some(breaker),
+            bulkhead: Some(bulkhead),
+            attempt,
+            covers_body: false,
+            ..
+        } = self.parts.clone()
+        else {
+            return None;
+        };
+        let breaker = breaker.in_modes::<_, CoverBody>(self.keying);
+        let bulkhead = bulkhead.in_modes::<_, CoverBody>(self.keying);
+        let stack = (total, retry, breaker, bulkhead, attempt).layer(wire.clone());
+        self.hooks.classify.is_none().then(|| boxing_bodies(stack))
+    }
+
+    /// Any choice of parts, at the price of one allocation a call for each.
+    fn piece_by_piece(&self, wire: Inner) -> Inner {
+        let ClientParts { total, retry, breaker, bulkhead, attempt, covers_body, .. } =
+            self.parts.clone();
+        let hook = self.hooks.classify.clone();
+        let classify = move |outcome: Result<&Response<Body>, &Error>| -> Option<Class> {
+            (hook.as_ref()?.0)(outcome)
+        };
+        // A gRPC server ends the stream when the attempt's header runs out, so we do too.
+        let mut stack = if self.is_grpc {
+            boxing_bodies(attempt.cover_body().layer(wire))
+        } else {
+            Erased::new(attempt.layer(wire))
+        };
+        if let Some(bulkhead) = bulkhead {
+            stack = boxing_bodies(bulkhead.in_modes::<_, CoverBody>(self.keying).layer(stack));
+        }
+        if let Some(breaker) = breaker {
+            let breaker = breaker.classify(classify.clone()).in_modes::<_, CoverBody>(self.keying);
+            stack = boxing_bodies(breaker.layer(stack));
+        }
+        if let Some(retry) = retry {
+            stack = Erased::new(retry.classify(classify).layer(stack));
+        }
+        if covers_body {
+            boxing_bodies(total.cover_body().layer(stack))
+        } else {
+            Erased::new(total.layer(stack))
+        }
+    }
+}

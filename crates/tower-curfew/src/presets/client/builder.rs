@@ -1,0 +1,199 @@
+//! The options that the HTTP, gRPC and reqwest clients share.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use http::{Request, Response};
+
+use super::{ClientParts, HttpClient};
+use crate::base::classify::Class;
+use crate::base::error::Error;
+use crate::base::event::Listener;
+use crate::base::label::Hook;
+use crate::layers::breaker::CircuitBreakerLayer;
+use crate::layers::bulkhead::BulkheadLayer;
+use crate::layers::propagate::PropagateLayer;
+use crate::layers::replay::ReplayLayer;
+use crate::layers::retry::RetryLayer;
+use crate::layers::timeout::TimeoutLayer;
+use crate::presets::body::Body;
+use crate::presets::labelling::Labelling;
+
+/// A client that a [`ClientBuilder`] builds.
+pub trait Preset {
+    /// The options that only this client has.
+    type Options: Default + fmt::Debug;
+    const IS_GRPC: bool = false;
+}
+
+type Classify = dyn Fn(Result<&Response<Body>, &Error>) -> Option<Class> + Send + Sync;
+type ChooseKey = dyn Fn(&Request<Body>) -> Cow<'static, str> + Send + Sync;
+
+/// The user's closures.
+#[derive(Debug, Default)]
+pub(super) struct Hooks {
+    pub(super) classify: Option<Hook<Classify>>,
+    pub(super) choose_key: Option<Hook<ChooseKey>>,
+}
+
+/// Changes parts of a client preset. `C` is the client that it builds.
+///
+/// Give it plain layers. It adds the client's name and listeners to each, keeps a breaker, a
+/// bulkhead and a rate limit for each host, and holds verdicts and permits to the end of the
+/// response body. A layer's `handle`, taken before the layer is passed in, steers that part.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::{CircuitBreakerLayer, HttpClient, RetryLayer};
+/// # let transport = tower::service_fn(|_: http::Request<tower_curfew::Body>| async {
+/// #     Ok::<_, std::io::Error>(http::Response::new(String::new()))
+/// # });
+///
+/// let stock = HttpClient::builder("stock")
+///     .timeout(Duration::from_secs(3))
+///     .attempt_timeout(Duration::from_secs(1))
+///     .retry(RetryLayer::new(2))
+///     .breaker(CircuitBreakerLayer::new().consecutive_failures(5))
+///     .build(transport)?;
+/// # Ok::<_, tower_curfew::SettingError>(())
+/// ```
+#[derive(Debug)]
+pub struct ClientBuilder<C: Preset = HttpClient> {
+    pub(crate) labelling: Labelling,
+    pub(crate) options: C::Options,
+    pub(super) parts: ClientParts,
+    pub(super) hooks: Hooks,
+}
+
+impl<C: Preset> ClientBuilder<C> {
+    pub(crate) fn new(name: &str) -> Self {
+        Self {
+            labelling: Labelling::new(name),
+            options: C::Options::default(),
+            parts: ClientParts { covers_body: C::IS_GRPC, ..ClientParts::new(name) },
+            hooks: Hooks::default(),
+        }
+    }
+
+    /// The limit for all attempts and waits together: a `Duration`, or a [`TimeoutLayer`] with
+    /// options. The default is 30 s.
+    #[must_use]
+    pub fn timeout(mut self, total: impl Into<TimeoutLayer>) -> Self {
+        self.parts.total = total.into();
+        self
+    }
+
+    /// The limit for each attempt. The default is 7 s, also under a longer total.
+    #[must_use]
+    pub fn attempt_timeout(mut self, attempt: impl Into<TimeoutLayer>) -> Self {
+        self.parts.attempt = attempt.into();
+        self
+    }
+
+    /// How large a request body may be and still be sent again. The default is 1 MiB.
+    #[must_use]
+    pub fn replay(mut self, replay: ReplayLayer) -> Self {
+        self.parts.replay = replay;
+        self
+    }
+
+    /// Replaces the default of three retries.
+    #[must_use]
+    pub fn retry(mut self, retry: RetryLayer) -> Self {
+        self.parts.retry = Some(retry);
+        self
+    }
+
+    /// Never retries.
+    #[must_use]
+    pub fn without_retry(mut self) -> Self {
+        self.parts.retry = None;
+        self
+    }
+
+    /// Replaces the default circuit breaker.
+    #[must_use]
+    pub fn breaker(mut self, breaker: CircuitBreakerLayer) -> Self {
+        self.parts.breaker = Some(breaker);
+        self
+    }
+
+    /// Goes on calling a dependency that keeps failing.
+    #[must_use]
+    pub fn without_breaker(mut self) -> Self {
+        self.parts.breaker = None;
+        self
+    }
+
+    /// Replaces the default of 4,096 calls in flight.
+    #[must_use]
+    pub fn bulkhead(mut self, bulkhead: BulkheadLayer) -> Self {
+        self.parts.bulkhead = Some(bulkhead);
+        self
+    }
+
+    /// Sends every call at once, however many are in flight.
+    #[must_use]
+    pub fn without_bulkhead(mut self) -> Self {
+        self.parts.bulkhead = None;
+        self
+    }
+
+    /// Gives each write one `Idempotency-Key` for all of its attempts, which lets it be retried.
+    /// Use it only where the server honours the key.
+    #[must_use]
+    pub fn idempotency_key(mut self) -> Self {
+        self.parts.idempotency_key = true;
+        self
+    }
+
+    /// Changes how the time left is written into each attempt.
+    #[must_use]
+    pub fn propagate(mut self, propagate: PropagateLayer) -> Self {
+        self.parts.propagate = Some(propagate);
+        self
+    }
+
+    /// Writes no timeout header, as for a third party that need not know the time left.
+    #[must_use]
+    pub fn without_propagate(mut self) -> Self {
+        self.parts.propagate = None;
+        self
+    }
+
+    /// Classifies outcomes for the retry, the hedge and the breaker. `None` leaves an outcome to
+    /// the default rules.
+    #[must_use]
+    pub fn classify<F>(mut self, classify: F) -> Self
+    where
+        F: Fn(Result<&Response<Body>, &Error>) -> Option<Class> + Send + Sync + 'static,
+    {
+        self.hooks.classify = Some(Hook(Arc::new(classify)));
+        self
+    }
+
+    /// Keeps a breaker, a bulkhead and a rate limit for each key that `key` gives, instead of
+    /// for each host.
+    #[must_use]
+    pub fn per_key<F, Key>(mut self, key: F) -> Self
+    where
+        F: Fn(&Request<Body>) -> Key + Send + Sync + 'static,
+        Key: Into<Cow<'static, str>>,
+    {
+        self.hooks.choose_key = Some(Hook(Arc::new(move |request| key(request).into())));
+        self
+    }
+
+    /// Sends the events of every part to `listener`, as well as to any given before.
+    #[must_use]
+    pub fn listener(mut self, listener: impl Listener) -> Self {
+        self.labelling.listeners.push(Arc::new(listener));
+        self
+    }
+
+    pub(crate) fn covering_body(mut self) -> Self {
+        self.parts.covers_body = true;
+        self
+    }
+}

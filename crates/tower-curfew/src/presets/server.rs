@@ -1,0 +1,144 @@
+//! The serving side.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_layer::{Identity, Layer};
+
+use super::labelling::{Labelling, Part};
+use crate::base::body::CoverBody;
+use crate::base::event::Listener;
+use crate::base::keyed::Unkeyed;
+use crate::base::label::SettingError;
+use crate::base::limit::FixedLimit;
+use crate::layers::bulkhead::BulkheadLayer;
+use crate::layers::deadline::{DeadlineLayer, DeadlineService};
+
+type Admission<K = Unkeyed> = BulkheadLayer<K, CoverBody>;
+
+/// Everything that an HTTP or gRPC server needs: a deadline for each request, and admission.
+///
+/// It is a [`DeadlineLayer`] around a bulkhead, so it never fails: work that cannot finish in
+/// time is shed with a 503, and work that runs out of time is dropped with a 504. The layer, its
+/// clones and their services share one bulkhead.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::ServerLayer;
+///
+/// // For `Router::layer` in axum, or `Server::layer` in tonic.
+/// let layer = ServerLayer::new("orders", Duration::from_secs(5));
+/// ```
+#[derive(Clone, Debug)]
+pub struct ServerLayer<L = FixedLimit, R = Identity, A = Admission> {
+    pub(crate) deadline: DeadlineLayer<L>,
+    pub(crate) rate_limit: R,
+    pub(crate) bulkhead: A,
+}
+
+impl ServerLayer {
+    /// At most `limit` for every request, or less if its caller says so. Errors, events and
+    /// metrics carry `name`.
+    ///
+    /// A `limit` of zero fails every request; [`builder`](Self::builder) refuses it at once.
+    pub fn new(name: &str, limit: Duration) -> Self {
+        let ServerBuilder { mut labelling, mut layer } = Self::builder(name, limit);
+        layer.join(&mut labelling);
+        layer
+    }
+
+    /// Starts from the defaults, to change some of them.
+    pub fn builder(name: &str, limit: Duration) -> ServerBuilder {
+        let layer = Self {
+            deadline: DeadlineLayer::new(limit),
+            rate_limit: Identity::new(),
+            bulkhead: BulkheadLayer::default().cover_body(),
+        };
+        ServerBuilder { labelling: Labelling::new(name), layer }
+    }
+}
+
+impl<L, R: Part, A: Part> Part for ServerLayer<L, R, A> {
+    fn join(&mut self, preset: &mut Labelling) {
+        self.deadline.join(preset);
+        self.rate_limit.join(preset);
+        self.bulkhead.join(preset);
+    }
+}
+
+impl<S, L: Clone, R: Layer<A::Service>, A: Layer<S>> Layer<S> for ServerLayer<L, R, A> {
+    type Service = DeadlineService<R::Service, L>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        self.deadline.layer(self.rate_limit.layer(self.bulkhead.layer(inner)))
+    }
+}
+
+/// Changes parts of a [`ServerLayer`]. It adds the server's name and listeners to each.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::{DeadlineLayer, ServerLayer};
+///
+/// let limit = Duration::from_secs(5);
+/// let layer = ServerLayer::builder("edge", limit)
+///     .deadline(DeadlineLayer::new(limit).ignore_callers())
+///     .build()?;
+/// # Ok::<_, tower_curfew::SettingError>(())
+/// ```
+#[derive(Debug)]
+pub struct ServerBuilder<L = FixedLimit, R = Identity, A = Admission> {
+    labelling: Labelling,
+    layer: ServerLayer<L, R, A>,
+}
+
+impl<L, R, A> ServerBuilder<L, R, A> {
+    /// Replaces the deadline, and with it the limit that the builder started from.
+    #[must_use]
+    pub fn deadline<L2>(self, deadline: DeadlineLayer<L2>) -> ServerBuilder<L2, R, A> {
+        let Self { labelling, layer: ServerLayer { rate_limit, bulkhead, .. } } = self;
+        ServerBuilder { labelling, layer: ServerLayer { deadline, rate_limit, bulkhead } }
+    }
+
+    /// Replaces the default of 4,096 requests in flight. Set it to what the server can really run
+    /// at once, such as the size of its database pool: only a request that queues can be shed.
+    #[must_use]
+    pub fn bulkhead<K, B>(
+        self,
+        bulkhead: BulkheadLayer<K, B>,
+    ) -> ServerBuilder<L, R, Admission<K>> {
+        self.admitting_by(bulkhead.cover_body())
+    }
+
+    /// Admits every request, however many are running.
+    #[must_use]
+    pub fn without_bulkhead(self) -> ServerBuilder<L, R, Identity> {
+        self.admitting_by(Identity::new())
+    }
+
+    /// Sends the events of every part to `listener`, as well as to any given before.
+    #[must_use]
+    pub fn listener(mut self, listener: impl Listener) -> Self {
+        self.labelling.listeners.push(Arc::new(listener));
+        self
+    }
+
+    /// The layer.
+    ///
+    /// # Errors
+    ///
+    /// The first setting that one of the parts refused.
+    pub fn build(mut self) -> Result<ServerLayer<L, R, A>, SettingError>
+    where
+        R: Part,
+        A: Part,
+    {
+        self.layer.join(&mut self.labelling);
+        self.labelling.vouch_for(self.layer)
+    }
+
+    fn admitting_by<A2>(self, bulkhead: A2) -> ServerBuilder<L, R, A2> {
+        let Self { labelling, layer: ServerLayer { deadline, rate_limit, .. } } = self;
+        ServerBuilder { labelling, layer: ServerLayer { deadline, rate_limit, bulkhead } }
+    }
+}

@@ -1,0 +1,38 @@
+//! Knowing whether reqwest followed a redirect, which its errors do not say.
+//!
+//! A refused connection proves that a request was not sent only if it was the first connection.
+//! After a redirect, the first server has seen the request and may have acted on it.
+
+use std::cell::Cell;
+use std::sync::{Arc, Weak};
+
+use reqwest::redirect::Policy;
+
+tokio::task_local! {
+    // reqwest asks its policy while the call's future is being polled.
+    static REDIRECTED: Cell<bool>;
+}
+
+/// Alive for as long as a client holds the policy that reports to us.
+#[derive(Clone, Debug)]
+pub(super) struct RedirectWatch(Weak<Policy>);
+
+impl RedirectWatch {
+    /// A policy that acts as `policy` does, and the watch on it.
+    pub(super) fn on(policy: Policy) -> (Policy, Self) {
+        let policy = Arc::new(policy);
+        let watch = Self(Arc::downgrade(&policy));
+        let reporting = Policy::custom(move |attempt| {
+            let _ = REDIRECTED.try_with(|redirected| redirected.set(true));
+            policy.redirect(attempt)
+        });
+        (reporting, watch)
+    }
+
+    /// The result of `call`, and whether a redirect may have been followed in it.
+    pub(super) async fn during<F: Future>(&self, call: F) -> (F::Output, bool) {
+        let is_blind = self.0.strong_count() == 0;
+        let watched = async { (call.await, is_blind || REDIRECTED.with(Cell::get)) };
+        REDIRECTED.scope(Cell::new(false), watched).await
+    }
+}
