@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use super::clock::{Span, Tick};
+use super::clock::{Now, Span, Tick};
 use super::label::SettingError;
 use super::sync::{Mutex, MutexGuard, lock};
 use super::window::{Tally, TimeWindow};
@@ -114,10 +114,12 @@ impl Budget {
         Ok(())
     }
 
+    /// Counts the success of a call that began at `started`, or at `NEVER` if that is not known.
     #[inline]
-    pub(crate) fn deposit(&self, now: Tick) {
-        if !self.0.successes.try_add(now) {
-            self.ledger(now).window.add(SUCCESSES, 1);
+    pub(crate) fn deposit(&self, started: Tick) {
+        let mut now = Now::UNREAD;
+        if !self.0.successes.try_add(started, &mut now) {
+            self.ledger(now.get()).window.add(SUCCESSES, 1);
         }
     }
 

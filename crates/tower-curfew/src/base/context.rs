@@ -27,7 +27,7 @@ pub(crate) struct CallContext {
 
 impl CallContext {
     /// Reads the current scope and the request. Layers do this once, in `call`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open<R: Request>(request: &mut R) -> (Self, Now) {
         let outer = Frame::current();
         Frame::note(|outer| outer.set(flag::HANDING_OFF | flag::GAVE_UP, false));
@@ -38,12 +38,12 @@ impl CallContext {
             context.frame.shorten(deadline);
         }
         context.key = carried.key.cloned();
+        context.frame.set(flag::LONG_STREAM, carried.is_long_stream);
         if let Some(signal) = carried.signal {
             context.follow(signal);
         }
         if handed && (carried.seen || !R::IS_HTTP) {
-            context.frame.flags |= outer.flags & (flag::GRPC | flag::WRITE);
-            context.frame.attempt = outer.attempt;
+            context.frame.take_request_of(outer);
             return (context, frame::shared_clock());
         }
         let seen = carried.seen;
@@ -52,25 +52,16 @@ impl CallContext {
     }
 
     /// A context for work that is no request, inheriting from `outer`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn under(outer: Frame) -> Self {
-        let mut flags = flag::ACTIVE | (outer.flags & (flag::COOPERATIVE | flag::HAS_SIGNAL));
-        if outer.has(flag::ACTIVE) {
-            flags |= flag::NESTED;
-        }
         let signal = if outer.has(flag::HAS_SIGNAL) { frame::nearest_signal() } else { None };
-        Self {
-            frame: Frame { attempt: 1, flags, ..outer },
-            signal,
-            key: None,
-            span: CallSpan::NONE,
-        }
+        Self { frame: outer.child(), signal, key: None, span: CallSpan::NONE }
     }
 
     /// A context that shows `signal` as its own but never fires it.
     pub(crate) fn sharing(deadline: Option<Deadline>, signal: Signal) -> Self {
-        let flags = flag::ACTIVE | flag::HAS_SIGNAL | flag::OWNS_SIGNAL | flag::SETTLED;
-        let mut frame = Frame { flags, ..Frame::OUTSIDE };
+        let mut frame = Frame::OUTSIDE.child();
+        frame.set(flag::HAS_SIGNAL | flag::OWNS_SIGNAL | flag::SETTLED, true);
         if let Some(deadline) = deadline {
             frame.shorten(deadline);
         }
@@ -78,13 +69,13 @@ impl CallContext {
     }
 
     /// Learns about a request that did not come straight from another of our layers.
-    #[inline]
+    #[inline(always)]
     fn meet<R: Request>(&mut self, request: &mut R, seen: bool, handed: bool) {
         let is_grpc = request.headers().is_some_and(grpc::is_grpc);
         self.frame.set(flag::GRPC, is_grpc);
         self.frame.set(flag::WRITE, matches!(request.repeat(), Repeat::Never | Repeat::WithKey));
         if seen {
-            self.frame.attempt = request.extensions().map_or(1, |all| Attempt::of(all).number());
+            self.frame.set_attempt(request.extensions().map_or(1, |all| Attempt::of(all).number()));
             // Outside any scope it crossed a `Buffer`. Inside one, a handler may be forwarding it
             // after doing something else.
             self.frame.set(flag::UNSURE, self.frame.has(flag::NESTED));
@@ -98,7 +89,7 @@ impl CallContext {
 
     /// [`open`](Self::open) for the calling side, where a `grpc-timeout` that the caller set is
     /// the total, and the deadline of a long stream is fixed before any layer adds its limit.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn open_outbound<R: Request>(request: &mut R) -> (Self, Now) {
         let (mut context, mut now) = Self::open(request);
         if R::IS_HTTP && context.frame.has(flag::FIRST | flag::UNSURE) {
@@ -140,18 +131,28 @@ impl CallContext {
         self.frame.has(flag::GRPC)
     }
 
-    /// Why the call must not start, if it must not.
     #[inline]
+    pub(crate) fn is_long_stream(&self) -> bool {
+        self.frame.has(flag::LONG_STREAM)
+    }
+
+    /// Why the call must not start, if it must not.
+    #[inline(always)]
     pub(crate) fn refusal(&self, label: &Label, now: &mut Now) -> Option<Error> {
+        let is_expired = self.frame.at != Tick::NEVER && self.frame.at <= now.get();
+        let is_clear = !is_expired && self.signal.is_none() && label.invalid().is_none();
+        if is_clear { None } else { self.find_refusal(label, is_expired) }
+    }
+
+    #[cold]
+    fn find_refusal(&self, label: &Label, is_expired: bool) -> Option<Error> {
         if let Some(invalid) = label.invalid() {
             return Some(Error::invalid_setting(invalid, label));
         }
-        if self.signal.is_some()
-            && let Some(reason) = self.cancelled()
-        {
+        if let Some(reason) = self.cancelled() {
             return Some(Error::cancelled(&reason, label).with_delivery(Delivery::NotSent));
         }
-        (self.frame.at != Tick::NEVER && self.frame.at <= now.get()).then(|| {
+        is_expired.then(|| {
             Error::deadline_exceeded(self.frame.at, label).with_delivery(Delivery::NotSent)
         })
     }
@@ -161,35 +162,60 @@ impl CallContext {
     pub(crate) fn open_span(&mut self, kind: SpanKind, label: &Label) {
         if kind.may_be_wanted() {
             self.span = CallSpan::open(kind, label, self);
+            self.frame.set(flag::HAS_SPAN, true);
         }
     }
 
     /// Runs `work` with this call current.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        self.frame.set(flag::CLOCK_READ, false);
-        let outer = self.frame.install();
-        let any_signal = (outer.flags | self.frame.flags) & flag::HAS_SIGNAL != 0;
-        let outer_signal = if any_signal { frame::swap_signal(self.signal.take()) } else { None };
-        self.span.enter();
+        let outer = Frame::current();
+        self.frame.install();
+        let outer_signal = if self.has_extras(outer) { self.put_extras_in(outer) } else { None };
         let _leave = Entered { context: self, outer, outer_signal };
         work()
     }
 
+    /// Whether entering this call from `outer` involves a signal or a span.
+    #[inline(always)]
+    fn has_extras(&self, outer: Frame) -> bool {
+        self.frame.has(flag::HAS_SIGNAL | flag::HAS_SPAN) | outer.has(flag::HAS_SIGNAL)
+    }
+
+    /// Gives the outer call's signal.
+    #[cold]
+    fn put_extras_in(&mut self, outer: Frame) -> Option<Signal> {
+        self.span.enter();
+        let any_signal = self.frame.has(flag::HAS_SIGNAL) || outer.has(flag::HAS_SIGNAL);
+        if any_signal { frame::swap_signal(self.signal.take()) } else { None }
+    }
+
+    #[cold]
+    fn take_extras_out(&mut self, outer: Frame, outer_signal: Option<Signal>) {
+        self.span.exit();
+        if self.frame.has(flag::HAS_SIGNAL) || outer.has(flag::HAS_SIGNAL) {
+            self.signal = frame::swap_signal(outer_signal);
+        }
+        // The parent of a new signal was out of reach until now. Asking for it makes that one new
+        // in turn, so the whole chain is linked as the stack unwinds.
+        if let Some(signal) = &self.signal
+            && self.frame.has(flag::NEW_SIGNAL)
+            && self.frame.has(flag::NESTED)
+            && outer.has(flag::ACTIVE)
+        {
+            signal.link(Signal::current());
+        }
+        self.frame.set(flag::NEW_SIGNAL, false);
+    }
+
     /// Runs the inner service's `call`, telling the next layer that the request is this one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hand_off<T>(&mut self, now: Now, call: impl FnOnce() -> T) -> T {
         frame::share_clock(now);
         self.frame.set(flag::HANDING_OFF, true);
         let future = self.enter(call);
         self.frame.set(flag::HANDING_OFF, false);
         future
-    }
-
-    /// The clock as an inner layer read it while finishing in the last poll, if one did.
-    #[inline]
-    pub(crate) fn finish_time(&self) -> Now {
-        if self.frame.has(flag::CLOCK_READ) { frame::shared_clock() } else { Now::UNREAD }
     }
 
     /// This call's own signal, made if need be.
@@ -229,7 +255,7 @@ impl CallContext {
     }
 
     /// Ends the call normally: its signal will not fire for it any more.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle(&mut self) {
         if self.frame.has(flag::SETTLED) {
             return;
@@ -278,9 +304,11 @@ impl CallContext {
         }
         let sent_write = self.frame.has(flag::WRITE) && !self.frame.has(flag::UNSENT);
         Frame::note(|outer| {
-            outer.flags |= self.frame.flags & flag::DROPPED_WRITE;
+            if self.frame.has(flag::DROPPED_WRITE) {
+                outer.set(flag::DROPPED_WRITE, true);
+            }
             if !self.frame.has(flag::FIRST | flag::UNSURE) {
-                outer.attempt = outer.attempt.max(self.frame.attempt);
+                outer.set_attempt(outer.attempt().max(self.frame.attempt()));
             } else if sent_write {
                 outer.set(flag::DROPPED_WRITE, true);
             }
@@ -304,33 +332,13 @@ struct Entered<'a> {
     outer_signal: Option<Signal>,
 }
 
-impl Entered<'_> {
-    #[cold]
-    fn swap_signals_back(&mut self) {
-        let context = &mut *self.context;
-        context.signal = frame::swap_signal(self.outer_signal.take());
-        if !context.frame.has(flag::NEW_SIGNAL) {
-            return;
-        }
-        context.frame.set(flag::NEW_SIGNAL, false);
-        // The parent was out of reach until now. Asking for its signal makes that one new in
-        // turn, so the whole chain is linked as the stack unwinds.
-        if let Some(signal) = &context.signal
-            && context.frame.has(flag::NESTED)
-            && self.outer.has(flag::ACTIVE)
-        {
-            signal.link(Signal::current());
-        }
-    }
-}
-
 impl Drop for Entered<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.context.span.exit();
-        self.context.frame = self.outer.install();
-        if (self.outer.flags | self.context.frame.flags) & flag::HAS_SIGNAL != 0 {
-            self.swap_signals_back();
+        self.context.frame.read_notes();
+        self.outer.install();
+        if self.context.has_extras(self.outer) {
+            self.context.take_extras_out(self.outer, self.outer_signal.take());
         }
     }
 }

@@ -132,7 +132,7 @@ impl Hash for Deadline {
 /// Half of a local limit in whole milliseconds, so that it packs beside a deadline.
 /// Halves over a minute count as none.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct HalfLimit(u16);
+pub(crate) struct HalfLimit(pub(super) u16);
 
 impl HalfLimit {
     pub(crate) const NONE: Self = Self(u16::MAX);

@@ -105,7 +105,8 @@ where
                 self.as_mut().project_replace(Self::Spent)
             {
                 frame::share_clock(now);
-                Frame::note(|frame| frame.flags = frame.flags & !flag::UNSENT | flag::HANDING_OFF);
+                Frame::note(|frame| frame.set(flag::UNSENT, false));
+                Frame::note(|frame| frame.set(flag::HANDING_OFF, true));
                 self.set(Self::Called(service.call(request)));
                 Frame::note(|frame| frame.set(flag::HANDING_OFF, false));
             }

@@ -342,7 +342,7 @@ impl Error {
     pub(crate) fn leave_layer(&mut self, origin: Origin, frame: Frame) {
         let details = &mut *self.0;
         details.origin = origin;
-        details.attempts = details.attempts.max(frame.attempt);
+        details.attempts = details.attempts.max(frame.attempt());
         details.unknown_write |= frame.has(flag::DROPPED_WRITE)
             || (frame.has(flag::WRITE) && details.delivery == Delivery::Unknown);
         #[cfg(feature = "tonic-0_14")]

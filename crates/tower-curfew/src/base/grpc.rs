@@ -9,7 +9,7 @@ use super::clock::{Now, Span};
 use super::deadline::Deadline;
 use super::frame::{Frame, flag};
 use super::headers::{TimeoutHeader, digits};
-use super::marks::{LongStream, StreamDeadline};
+use super::marks::StreamDeadline;
 use super::request::Request;
 
 pub(crate) const STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -124,7 +124,7 @@ pub(crate) fn take_caller_limits<R: Request>(request: &mut R, frame: &mut Frame,
             request.carry_deadline(deadline);
         }
     }
-    if request.extension::<LongStream>().is_some()
+    if frame.has(flag::LONG_STREAM)
         && let Some(extensions) = request.extensions_mut()
     {
         extensions.get_or_insert(StreamDeadline(frame.at));

@@ -135,7 +135,7 @@ impl Label {
         let event = Event {
             label: self,
             key: call.and_then(|call| call.key.as_ref()),
-            attempt: call.map_or(1, |call| call.frame.attempt),
+            attempt: call.map_or(1, |call| call.frame.attempt()),
             deadline: call.map_or(Tick::NEVER, CallContext::deadline),
             kind,
             cause,

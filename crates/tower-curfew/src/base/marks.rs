@@ -76,7 +76,7 @@ pub struct Attempt(pub(crate) u32);
 impl Attempt {
     /// The attempt being called or polled.
     pub fn current() -> Self {
-        Self(Frame::current().attempt)
+        Self(Frame::current().attempt())
     }
 
     /// The attempt that a request with these extensions is. This crosses a `Buffer`.

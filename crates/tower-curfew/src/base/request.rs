@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use http::{Extensions, HeaderMap, Method, StatusCode};
 
 use super::deadline::Deadline;
-use super::marks::{Attempt, Idempotent, OperationKey, Seen};
+use super::marks::{Attempt, Idempotent, LongStream, OperationKey, Seen};
 use super::signal::Signal;
 use super::{grpc, headers};
 
@@ -114,6 +114,7 @@ pub struct Carried<'a> {
     pub(crate) signal: Option<&'a Signal>,
     pub(crate) key: Option<&'a OperationKey>,
     pub(crate) seen: bool,
+    pub(crate) is_long_stream: bool,
 }
 
 /// A request that can go through the layers: an `http::Request`, or any [`Call`].
@@ -200,7 +201,7 @@ impl<T: Call> Request for T {
     #[inline]
     fn carried(&self) -> Carried<'_> {
         let (deadline, signal, key) = (self.deadline(), self.signal(), self.operation_key());
-        Carried { deadline, signal, key, seen: false }
+        Carried { deadline, signal, key, ..Carried::default() }
     }
 
     #[inline]
@@ -221,11 +222,15 @@ impl<B> Request for http::Request<B> {
     #[inline]
     fn carried(&self) -> Carried<'_> {
         let extensions = self.extensions();
+        if extensions.is_empty() {
+            return Carried::default();
+        }
         let (ours, deadline, seen) = own_entries(extensions);
         if extensions.len() == ours {
             return Carried { deadline, seen, ..Carried::default() };
         }
-        Carried { deadline, seen, signal: extensions.get(), key: extensions.get() }
+        let is_long_stream = extensions.get::<LongStream>().is_some();
+        Carried { deadline, seen, signal: extensions.get(), key: extensions.get(), is_long_stream }
     }
 
     #[inline]

@@ -203,9 +203,9 @@ impl CallSpan {
                     stack = label.stack(),
                     layer = label.layer(),
                     operation = call.key.as_ref().map(OperationKey::as_str),
-                    attempt = call.frame.attempt,
+                    attempt = call.frame.attempt(),
                     remaining_ms = call.deadline().since(Tick::now()).limited().map(millis),
-                    "http.request.resend_count" = resend_count(call.frame.attempt),
+                    "http.request.resend_count" = resend_count(call.frame.attempt()),
                     "error.type" = Empty,
                 )
             };

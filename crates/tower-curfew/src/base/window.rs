@@ -1,6 +1,6 @@
 //! Counts over a sliding stretch of time, with a lock-free way to add to them.
 
-use super::clock::{Span, Tick};
+use super::clock::{Now, Span, Tick};
 use super::sync::{AtomicI64, AtomicU64, Ordering};
 
 const BUCKETS: usize = 10;
@@ -72,10 +72,16 @@ impl Tally {
         Self { count: AtomicU64::new(0), open_until: AtomicI64::new(Tick::LONG_AGO.0) }
     }
 
-    /// Counts one, unless the caller must take the lock instead.
+    /// Counts a success, unless the caller must take the lock instead.
+    ///
+    /// A busy tally reads the clock for only one in eight of the calls that `started` in its own
+    /// tenth. So when a burst ends, up to seven calls are dated by their start, not their end.
     #[inline]
-    pub(crate) fn try_add(&self, now: Tick) -> bool {
-        let is_open = now.0 < self.open_until.load(Ordering::Relaxed);
+    pub(crate) fn try_add(&self, started: Tick, now: &mut Now) -> bool {
+        const BUSY: u64 = 256;
+        let until = Tick(self.open_until.load(Ordering::Relaxed));
+        let count = self.count.load(Ordering::Relaxed);
+        let is_open = (started < until && count >= BUSY && count % 8 != 0) || now.get() < until;
         if is_open {
             self.count.fetch_add(1, Ordering::Relaxed);
         }

@@ -14,7 +14,6 @@ use crate::base::error::{Delivery, Error};
 use crate::base::event::{Ending, EventKind};
 use crate::base::frame::flag;
 use crate::base::label::Label;
-use crate::base::marks::LongStream;
 use crate::base::request::Request;
 use crate::base::signal::TimeoutInfo;
 use crate::base::timer::Timer;
@@ -28,7 +27,6 @@ pub struct TimeWatch {
     rare: Option<Box<Rare>>,
     /// This layer's limit set the deadline.
     owns_deadline: bool,
-    is_long_stream: bool,
     signal_is_named: bool,
     /// `Finished` has been reported, or must not be.
     reported: bool,
@@ -75,7 +73,6 @@ impl TimeWatch {
             limit,
             rare: None,
             owns_deadline,
-            is_long_stream: request.extension::<LongStream>().is_some(),
             signal_is_named: false,
             reported: false,
         };
@@ -227,7 +224,7 @@ impl Watch for TimeWatch {
     }
 
     fn is_long_stream(&self) -> bool {
-        self.is_long_stream
+        self.context.is_long_stream()
     }
 
     #[inline]

@@ -15,7 +15,6 @@ use crate::base::context::{self, CallContext};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::event::EventKind;
 use crate::base::keyed::{Keying, Unkeyed};
-use crate::base::marks::LongStream;
 use crate::base::request::{Protocol, Request};
 use crate::base::trace::SpanKind;
 
@@ -86,10 +85,8 @@ where
                     label.emit(Some(&context), EventKind::Admitted);
                 }
                 let settings = Arc::clone(&self.layer.settings);
-                let is_long_stream = request.extension::<LongStream>().is_some();
                 // Made before the call, so that a panic in it gives a probe's slot back.
-                let mut watch =
-                    BreakerWatch::new(context, settings, circuit, ticket, is_long_stream, &mut now);
+                let mut watch = BreakerWatch::new(context, settings, circuit, ticket, &mut now);
                 let work = watch.context.hand_off(now, || self.inner.call(request));
                 CircuitBreakerFuture::sent(watch, classifier, work)
             }

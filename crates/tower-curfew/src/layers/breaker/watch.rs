@@ -12,7 +12,7 @@ use crate::base::classify::{self, Class, Verdict};
 use crate::base::clock::{Now, Span, Tick};
 use crate::base::context::CallContext;
 use crate::base::error::{Delivery, Error, ErrorKind};
-use crate::base::frame::{self, Frame, flag};
+use crate::base::frame::{self, flag};
 use crate::base::request::Head;
 use crate::base::signal::Reason;
 use crate::base::{causes, grpc};
@@ -30,7 +30,6 @@ pub struct BreakerWatch {
     started: Tick,
     phase: Phase,
     was_slow: bool,
-    is_long_stream: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,22 +48,12 @@ impl BreakerWatch {
         settings: Arc<Settings>,
         own_circuit: Option<Arc<Circuit>>,
         ticket: Ticket,
-        is_long_stream: bool,
         now: &mut Now,
     ) -> Self {
         let is_timed = context.deadline() != Tick::NEVER || settings.rules.slow_calls.is_some();
         let started = if is_timed { now.get() } else { Tick::NEVER };
         let phase = Phase::Waiting;
-        Self {
-            context,
-            settings,
-            own_circuit,
-            ticket,
-            started,
-            phase,
-            was_slow: false,
-            is_long_stream,
-        }
+        Self { context, settings, own_circuit, ticket, started, phase, was_slow: false }
     }
 
     fn ran(&self) -> Span {
@@ -78,7 +67,7 @@ impl BreakerWatch {
 
     /// A hang must open the breaker, but one caller's tiny budget must not open it for all.
     fn class_of_cut(&self) -> Class {
-        let fair = self.settings.rules.cut_fails_after.min(self.context.frame.half_limit.span());
+        let fair = self.settings.rules.cut_fails_after.min(self.context.frame.half_limit().span());
         if self.ran() >= fair { Class::Failure } else { Class::Neutral }
     }
 
@@ -124,14 +113,8 @@ impl BreakerWatch {
         let sample = Sample { failed: class == Class::Failure, slow: self.was_slow };
         let sample = (class != Class::Neutral).then_some(sample);
         let circuit = self.own_circuit.as_ref().unwrap_or(&self.settings.whole);
-        let mut now = Now::UNREAD;
-        let change = circuit.record(self.ticket, sample, &mut now);
+        let change = circuit.record(self.ticket, sample, self.started);
         self.settings.announce(change, circuit, Some(&self.context));
-        // A retry layer outside needs the time too.
-        Frame::note(|outer| {
-            frame::share_clock(now);
-            outer.set(flag::CLOCK_READ, true);
-        });
     }
 
     #[cold]
@@ -164,7 +147,7 @@ impl Watch for BreakerWatch {
     }
 
     fn is_long_stream(&self) -> bool {
-        self.is_long_stream
+        self.context.is_long_stream()
     }
 
     fn must_cut(&mut self, stalled: bool, _: &mut Context<'_>) -> bool {

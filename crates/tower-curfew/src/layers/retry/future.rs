@@ -39,6 +39,8 @@ struct Attempts<S, Req, C> {
     /// Not ready: each further attempt readies it afresh.
     service: S,
     spare: Req,
+    /// `NEVER` if no layer needed the clock.
+    started: Tick,
     history: Option<Box<History>>,
 }
 
@@ -84,9 +86,13 @@ impl<S, Req, F, C> RetryFuture<S, Req, F, C> {
         layer: RetryLayer<C>,
         service: S,
         spare: Req,
+        started: Tick,
         work: F,
     ) -> Self {
-        Self { call: Attempts { context, layer, service, spare, history: None }, work: Some(work) }
+        Self {
+            call: Attempts { context, layer, service, spare, started, history: None },
+            work: Some(work),
+        }
     }
 
     #[cold]
@@ -99,7 +105,10 @@ impl<S, Req, F, C> RetryFuture<S, Req, F, C> {
     ) -> Self {
         context.frame.set(flag::UNSENT, true);
         let history = Some(Box::new(History { refusal: Some(refusal), ..History::default() }));
-        Self { call: Attempts { context, layer, service, spare, history }, work: None }
+        Self {
+            call: Attempts { context, layer, service, spare, started: Tick::NEVER, history },
+            work: None,
+        }
     }
 }
 
@@ -130,7 +139,7 @@ where
                 classifier.verdict::<Req::Protocol>(result.as_ref(), call.context.is_grpc());
             if verdict.class == Class::Success {
                 if let Some(budget) = &call.layer.settings.budget {
-                    budget.deposit_once(call.context.finish_time().get());
+                    budget.deposit_once(call.started);
                 }
                 if result.is_ok() {
                     call.context.frame.set(flag::GAVE_UP, false);
@@ -256,11 +265,11 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
         history.timer.as_mut().clear();
         history.attempts = history.attempts.saturating_add(1);
         let frame = &mut self.context.frame;
-        frame.attempt = frame.attempt.saturating_add(1);
+        frame.set_attempt(frame.attempt() + 1);
         frame.set(flag::UNSENT, false);
         // Always a copy, since a replayed body made before the wait may read no further.
         let mut request = self.spare.clone();
-        request.start_attempt(frame.attempt, frame.deadline());
+        request.start_attempt(frame.attempt(), frame.deadline());
         self.context.open_span(SpanKind::Attempt, &self.layer.settings.label);
         work.set(Some(self.context.hand_off(now, || self.service.call(request))));
         Poll::Ready(Ok(()))
@@ -292,6 +301,6 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
 
 impl<S, Req, F, C> fmt::Debug for RetryFuture<S, Req, F, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RetryFuture").field("attempt", &self.call.context.frame.attempt).finish()
+        f.debug_struct("RetryFuture").field("attempt", &self.call.context.frame.attempt()).finish()
     }
 }

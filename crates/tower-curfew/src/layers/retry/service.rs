@@ -63,6 +63,13 @@ where
         context.open_span(SpanKind::Attempt, label);
         let spare = request.spare();
         let work = context.hand_off(now, || self.inner.call(request));
-        RetryFuture::sent(context, self.layer.clone(), self.inner.clone(), spare, work)
+        RetryFuture::sent(
+            context,
+            self.layer.clone(),
+            self.inner.clone(),
+            spare,
+            now.if_read(),
+            work,
+        )
     }
 }
