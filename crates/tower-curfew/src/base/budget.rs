@@ -125,10 +125,10 @@ impl Budget {
 
     /// Counts a success, unless a layer further in has just counted it for this same budget.
     #[inline]
-    pub(crate) fn deposit_once(&self, now: Tick) {
+    pub(crate) fn deposit_once(&self, started: Tick) {
         let address = Arc::as_ptr(&self.0).addr();
         if CREDITED.replace(address) != address {
-            self.deposit(now);
+            self.deposit(started);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::base::clock::{Span, Tick};
 use crate::base::context::CallContext;
 use crate::base::deadline::HalfLimit;
 use crate::base::error::{Delivery, Error, ErrorKind};
-use crate::base::frame::{self, Frame, flag};
+use crate::base::frame;
 use crate::base::request::Head;
 use crate::base::signal::Reason;
 
@@ -36,7 +36,7 @@ impl Permit {
             berth,
             started: Tick::NEVER,
             deadline: call.deadline(),
-            half_limit: call.frame.half_limit,
+            half_limit: call.frame.half_limit(),
             outcome: Some(Outcome::UNSENT),
             is_long_stream,
         };
@@ -55,8 +55,7 @@ impl Permit {
         result: Result<Option<Head<'_>>, &Error>,
         call: &CallContext,
     ) {
-        let mut now = call.finish_time();
-        let ran = now.get().since(self.started);
+        let ran = Tick::now().since(self.started);
         self.outcome = Some(match result {
             Ok(None) => Outcome::Succeeded(ran),
             Ok(Some(head)) => match Verdict::of_head(head, call.is_grpc()).class {
@@ -65,11 +64,6 @@ impl Permit {
                 _ => Outcome::Other(ran),
             },
             Err(error) => self.outcome_of_error(error, ran),
-        });
-        // The layers outside need the time too.
-        Frame::note(|outer| {
-            frame::share_clock(now);
-            outer.set(flag::CLOCK_READ, true);
         });
     }
 

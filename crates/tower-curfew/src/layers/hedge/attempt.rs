@@ -31,13 +31,13 @@ impl<F> Attempt<F> {
         now: Now,
         send: impl FnOnce() -> F,
     ) -> Self {
-        const ABOUT_THE_REQUEST: u16 = flag::GRPC | flag::WRITE | flag::FIRST | flag::UNSURE;
         let key = call.key.clone();
         call.enter(|| {
             let whole = Frame::current();
             let mut context = CallContext::under(whole);
-            context.frame.flags |= whole.flags & ABOUT_THE_REQUEST;
-            context.frame.attempt = whole.attempt;
+            context.frame.take_request_of(whole);
+            context.frame.set(flag::FIRST, whole.has(flag::FIRST));
+            context.frame.set(flag::UNSURE, whole.has(flag::UNSURE));
             context.key = key;
             context.open_span(SpanKind::Attempt, label);
             let work = Some(context.hand_off(now, send));

@@ -209,10 +209,10 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         next.hedges_left -= 1;
         next.due = now.get().plus(next.delay);
         next.is_paid = false;
-        context.frame.attempt = context.frame.attempt.saturating_add(1);
+        context.frame.set_attempt(context.frame.attempt().saturating_add(1));
         label.emit(Some(context), EventKind::Hedged);
         let mut request = next.spare.clone();
-        request.start_attempt(context.frame.attempt, context.frame.deadline());
+        request.start_attempt(context.frame.attempt(), context.frame.deadline());
         Poll::Ready(Ok(Attempt::start(context, label, now, || next.service.call(request))))
     }
 
@@ -226,7 +226,7 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         }
         if !frame.has(flag::FIRST | flag::UNSURE) {
             // A retry layer outside goes on counting from here.
-            Frame::note(|outer| outer.attempt = outer.attempt.max(frame.attempt));
+            Frame::note(|outer| outer.set_attempt(outer.attempt().max(frame.attempt())));
         }
         self.context.conclude(result.map_err(|error| error.with_delivery(self.delivery)))
     }
