@@ -100,7 +100,7 @@ pub(crate) fn covers<B: Body>(watch: &impl Watch, response: &Response<B>) -> boo
     !(response.body().is_end_stream() || watch.is_long_stream() || is_open_ended(response))
 }
 
-#[inline]
+#[inline(always)]
 fn finish<W: Watch>(watch: &mut Option<W>, end: BodyEnd<'_>) {
     if let Some(watch) = watch {
         watch.end(end);

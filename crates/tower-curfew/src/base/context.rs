@@ -1,6 +1,7 @@
 //! What every layer keeps for one call: its deadline, its signal, and how its request relates
 //! to the one that the layer outside is handling.
 
+use std::mem::ManuallyDrop;
 use std::task::{Context, Poll};
 
 use super::BoxError;
@@ -172,7 +173,8 @@ impl CallContext {
         let outer = Frame::current();
         self.frame.install();
         let outer_signal = if self.has_extras(outer) { self.put_extras_in(outer) } else { None };
-        let _leave = Entered { context: self, outer, outer_signal };
+        let _leave =
+            Entered { context: self, outer, outer_signal: ManuallyDrop::new(outer_signal) };
         work()
     }
 
@@ -213,9 +215,7 @@ impl CallContext {
     pub(crate) fn hand_off<T>(&mut self, now: Now, call: impl FnOnce() -> T) -> T {
         frame::share_clock(now);
         self.frame.set(flag::HANDING_OFF, true);
-        let future = self.enter(call);
-        self.frame.set(flag::HANDING_OFF, false);
-        future
+        self.enter(call)
     }
 
     /// This call's own signal, made if need be.
@@ -329,13 +329,15 @@ impl Drop for CallContext {
 struct Entered<'a> {
     context: &'a mut CallContext,
     outer: Frame,
-    outer_signal: Option<Signal>,
+    /// `drop` takes it whenever it is `Some`. With no destructor of its own, `drop` is inlined.
+    outer_signal: ManuallyDrop<Option<Signal>>,
 }
 
 impl Drop for Entered<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.context.frame.read_notes();
+        self.context.frame.set(flag::HANDING_OFF, false);
         self.outer.install();
         if self.context.has_extras(self.outer) {
             self.context.take_extras_out(self.outer, self.outer_signal.take());

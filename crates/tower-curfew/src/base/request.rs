@@ -155,7 +155,7 @@ pub trait Request: Sized {
 
     /// A copy to keep for a later attempt. It leaves out extensions that are only ours, since
     /// [`start_attempt`](Self::start_attempt) can put those back and copying them allocates.
-    #[inline]
+    #[inline(always)]
     fn spare(&mut self) -> Self
     where
         Self: Clone,

@@ -66,7 +66,7 @@ pub(crate) struct Timer {
 
 impl Timer {
     /// Waits for `at`, which must not change until [`clear`](Self::clear).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_until(self: Pin<&mut Self>, at: Tick, cx: &mut Context<'_>) -> Poll<()> {
         if at == Tick::NEVER {
             return Poll::Pending;

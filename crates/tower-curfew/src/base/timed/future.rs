@@ -29,28 +29,31 @@ pub(crate) struct Timed<F> {
 
 impl<F> Timed<F> {
     /// Makes the call, unless it must not start.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin<S: Clone>(
         mut watch: TimeWatch,
         mut now: Now,
         inner: &mut S,
         call: impl FnOnce(&mut S) -> F,
     ) -> Self {
-        let work = match watch.context.refusal(watch.label(), &mut now) {
-            None => {
-                if watch.label().is_observed() {
-                    watch.emit(EventKind::Started);
-                }
-                Some(watch.context.hand_off(now, || call(inner)))
-            }
-            Some(refusal) => {
-                context::release(inner);
-                refuse(&mut watch, refusal);
-                None
-            }
-        };
+        if let Some(refusal) = watch.context.refusal(watch.label(), &mut now) {
+            context::release(inner);
+            return Self::refused(watch, refusal);
+        }
+        if watch.label().is_observed() {
+            watch.emit(EventKind::Started);
+        }
+        let work = watch.context.hand_off(now, || call(inner));
         watch.name_signal();
-        Self { watch: Some(watch), work, timer: Timer::default(), settling: false }
+        Self { watch: Some(watch), work: Some(work), timer: Timer::default(), settling: false }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refused(mut watch: TimeWatch, refusal: Error) -> Self {
+        refuse(&mut watch, refusal);
+        watch.name_signal();
+        Self { watch: Some(watch), work: None, timer: Timer::default(), settling: false }
     }
 
     #[inline]
@@ -76,7 +79,7 @@ where
 {
     type Output = Result<Res, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Parts { watch, mut work, mut timer, settling } = self.project();
         let Some(watch) = watch else { return Poll::Pending };
@@ -122,7 +125,7 @@ where
 }
 
 /// Whether a result that came before the timer was polled is too late all the same.
-#[inline]
+#[inline(always)]
 fn is_late(watch: &TimeWatch) -> bool {
     // Past the deadline, a gRPC response may be the peer's own timer saying CANCELLED.
     let strict = watch.context.is_grpc() || watch.mode().cooperative;

@@ -15,7 +15,7 @@ use crate::base::event::{Ending, EventKind};
 use crate::base::frame::flag;
 use crate::base::label::Label;
 use crate::base::request::Request;
-use crate::base::signal::TimeoutInfo;
+use crate::base::signal::{Signal, TimeoutInfo};
 use crate::base::timer::Timer;
 use crate::base::trace::SpanKind;
 
@@ -43,7 +43,7 @@ struct Rare {
 
 impl TimeWatch {
     /// Applies `limit`, counted from `now`, to the call and its request.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start<R: Request>(
         settings: SharedSettings,
         mut context: CallContext,
@@ -111,7 +111,7 @@ impl TimeWatch {
     }
 
     /// When this layer acts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn cut_at(&self) -> Tick {
         if self.defers_to_owner() { self.started.plus(self.limit) } else { self.context.deadline() }
     }
@@ -137,18 +137,23 @@ impl TimeWatch {
     }
 
     /// Gives a signal that the work has just asked for this layer's name and limit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn name_signal(&mut self) {
         if !self.signal_is_named
             && let Some(signal) = self.context.own_signal()
         {
-            signal.name(self.label(), self.owns_deadline.then(|| self.info()));
+            self.give_name_to(signal);
             self.signal_is_named = true;
         }
     }
 
+    #[cold]
+    fn give_name_to(&self, signal: &Signal) {
+        signal.name(self.label(), self.owns_deadline.then(|| self.info()));
+    }
+
     /// Whether the work has seen its signal say that this layer's time is up.
-    #[inline]
+    #[inline(always)]
     pub(super) fn work_saw_expiry(&self) -> bool {
         self.context.own_signal().is_some_and(|signal| signal.was_seen_expired())
             && self.cut_at() <= Tick::now()
@@ -161,12 +166,17 @@ impl TimeWatch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn report(&mut self, ending: Ending) {
         if !std::mem::replace(&mut self.reported, true) && self.label().is_observed() {
-            let elapsed = Tick::now().since(self.started).duration();
-            self.emit(EventKind::Finished { elapsed, ending, limit: self.limit.limited() });
+            self.emit_finished(ending);
         }
+    }
+
+    #[inline(never)]
+    fn emit_finished(&self, ending: Ending) {
+        let elapsed = Tick::now().since(self.started).duration();
+        self.emit(EventKind::Finished { elapsed, ending, limit: self.limit.limited() });
     }
 
     /// For a call that never started, and so has no latency.
@@ -227,7 +237,7 @@ impl Watch for TimeWatch {
         self.context.is_long_stream()
     }
 
-    #[inline]
+    #[inline(always)]
     fn around<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         let output = self.context.enter(poll);
         self.name_signal();

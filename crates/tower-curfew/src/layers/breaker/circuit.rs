@@ -41,16 +41,21 @@ impl Circuit {
     }
 
     #[inline]
-    pub(super) fn admit(&self, now: &mut Now) -> (Result<Ticket, Option<Span>>, Change) {
+    pub(super) fn admit_if_closed(&self) -> Option<Ticket> {
         let gate = self.gate.load(Ordering::Acquire);
-        if gate & CLOSED != 0 {
-            return (Ok(Ticket { generation: (gate >> 32) as u32, probe: 0 }), None);
+        (gate & CLOSED != 0).then_some(Ticket { generation: (gate >> 32) as u32, probe: 0 })
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, now: &mut Now) -> (Result<Ticket, Option<Span>>, Change) {
+        if let Some(ticket) = self.admit_if_closed() {
+            return (Ok(ticket), None);
         }
         let now = now.get();
         self.update(|machine| machine.admit(now))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&self, ticket: Ticket, sample: Option<Sample>, started: Tick) -> Change {
         let mut now = Now::UNREAD;
         let gate = self.gate.load(Ordering::Acquire);

@@ -27,7 +27,7 @@ pub struct CircuitBreaker<S, C = DefaultClassifier, K = Unkeyed, B = HeadOnly> {
 
 impl<S, C, K, B> CircuitBreaker<S, C, K, B> {
     /// A ticket, and the breaker that gave it if that is a key's own.
-    #[inline]
+    #[inline(always)]
     fn admit(
         &self,
         key: Option<&str>,
@@ -35,6 +35,11 @@ impl<S, C, K, B> CircuitBreaker<S, C, K, B> {
         now: &mut Now,
     ) -> Result<(Ticket, Option<Arc<Circuit>>), Error> {
         let settings = self.layer.settings();
+        if key.is_none()
+            && let Some(ticket) = settings.whole.admit_if_closed()
+        {
+            return Ok((ticket, None));
+        }
         let mut ask = |circuit: &Circuit| {
             let (admission, change) = circuit.admit(now);
             settings.announce(change, circuit, Some(call));

@@ -42,7 +42,7 @@ enum Phase {
 }
 
 impl BreakerWatch {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         context: CallContext,
         settings: Arc<Settings>,
@@ -96,7 +96,7 @@ impl BreakerWatch {
     }
 
     /// Takes the class of the head. Only a good response's body can still change it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn answered(&mut self, class: Class, has_response: bool) {
         self.was_slow = self.settings.rules.slow_calls.is_some_and(|(from, _)| self.ran() >= from);
         self.phase = Phase::Answered;
@@ -105,7 +105,7 @@ impl BreakerWatch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&mut self, class: Class) {
         if std::mem::replace(&mut self.phase, Phase::Recorded) == Phase::Recorded {
             return;
@@ -133,7 +133,7 @@ impl BreakerWatch {
 }
 
 impl Watch for BreakerWatch {
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, end: BodyEnd<'_>) {
         self.record(match end {
             BodyEnd::Complete => Class::Success,

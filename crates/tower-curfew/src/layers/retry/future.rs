@@ -80,7 +80,7 @@ impl History {
 }
 
 impl<S, Req, F, C> RetryFuture<S, Req, F, C> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn sent(
         context: CallContext,
         layer: RetryLayer<C>,

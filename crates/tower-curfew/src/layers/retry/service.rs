@@ -61,15 +61,9 @@ where
             label.emit(Some(&context), EventKind::Called);
         }
         context.open_span(SpanKind::Attempt, label);
+        let (layer, service) = (self.layer.clone(), self.inner.clone());
         let spare = request.spare();
         let work = context.hand_off(now, || self.inner.call(request));
-        RetryFuture::sent(
-            context,
-            self.layer.clone(),
-            self.inner.clone(),
-            spare,
-            now.if_read(),
-            work,
-        )
+        RetryFuture::sent(context, layer, service, spare, now.if_read(), work)
     }
 }

@@ -23,7 +23,7 @@ pub struct TimeoutFuture<F, B = HeadOnly> {
 }
 
 impl<F, B> TimeoutFuture<F, B> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(timed: Timed<F>) -> Self {
         Self { timed, coverage: PhantomData }
     }
