@@ -22,7 +22,7 @@ pub use base::budget::Budget;
 pub use base::causes::is_timeout;
 pub use base::classify::Class;
 pub use base::deadline::Deadline;
-pub use base::error::{Delivery, Error, ErrorKind, ErrorView};
+pub use base::error::{Delivery, Error, ErrorKind, ErrorView, driver};
 pub use base::event::{BreakerState, Ending, Event, EventKind, Listener, Withheld};
 pub use base::headers::TimeoutHeader;
 pub use base::label::SettingError;

@@ -31,11 +31,11 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    const SUCCESS: Self = Self { class: Class::Success, transient: false };
-    const NEUTRAL: Self = Self { class: Class::Neutral, transient: false };
-    const BUSY: Self = Self { class: Class::Neutral, transient: true };
+    pub(super) const SUCCESS: Self = Self { class: Class::Success, transient: false };
+    pub(super) const NEUTRAL: Self = Self { class: Class::Neutral, transient: false };
+    pub(super) const BUSY: Self = Self { class: Class::Neutral, transient: true };
     const FAULT: Self = Self { class: Class::Failure, transient: false };
-    const OUTAGE: Self = Self { class: Class::Failure, transient: true };
+    pub(super) const OUTAGE: Self = Self { class: Class::Failure, transient: true };
 
     fn chosen(class: Class) -> Self {
         Self { class, transient: class == Class::Failure }
@@ -69,9 +69,9 @@ impl Verdict {
     }
 
     pub(crate) fn of_error(error: &Error) -> Self {
-        match (error.kind(), error.class()) {
+        match (error.kind(), error.verdict()) {
             (ErrorKind::Timeout, _) => Self::OUTAGE,
-            (ErrorKind::Inner, Some(class)) => Self::chosen(class),
+            (ErrorKind::Inner, Some(verdict)) => verdict,
             (ErrorKind::Inner, None) if !causes::is_our_side(error) => Self::OUTAGE,
             _ => Self::NEUTRAL,
         }

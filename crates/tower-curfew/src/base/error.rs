@@ -1,10 +1,12 @@
 //! The one error of every layer.
 
+pub mod driver;
+
 use std::error::Error as StdError;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::classify::Class;
+use super::classify::Verdict;
 use super::clock::{Span, Tick};
 use super::event::Withheld;
 use super::frame::{Frame, flag};
@@ -87,7 +89,7 @@ struct Details {
     attempts: u32,
     delivery: Delivery,
     withheld: Option<Withheld>,
-    class: Option<Class>,
+    verdict: Option<Verdict>,
     origin: Origin,
     /// The deadline that passed, by which its owner knows the error for its own.
     deadline: Option<Tick>,
@@ -189,7 +191,7 @@ impl Error {
             attempts: 1,
             delivery: Delivery::Unknown,
             withheld: None,
-            class: None,
+            verdict: None,
             origin: Origin::SameRequest,
             deadline: None,
             gave_up: false,
@@ -298,7 +300,7 @@ impl Error {
         if let Some(nested) = causes::find::<Self>(&*cause) {
             error.0.gave_up = nested.0.gave_up;
             error.0.unknown_write = nested.0.unknown_write;
-            error.0.class = nested.0.class;
+            error.0.verdict = nested.0.verdict;
             error.0.deadline = nested.0.deadline;
         }
         error.caused_by(cause)
@@ -369,9 +371,9 @@ impl Error {
         self.0.unknown_write
     }
 
-    /// The class that the error's maker gave it.
-    pub(crate) fn class(&self) -> Option<Class> {
-        self.0.class
+    /// The verdict that the error's maker gave it.
+    pub(crate) fn verdict(&self) -> Option<Verdict> {
+        self.0.verdict
     }
 
     /// The kind, looking through to the error of a nested call.
