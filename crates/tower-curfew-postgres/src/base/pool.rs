@@ -1,0 +1,214 @@
+//! Opening connections and lending them.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use std::{fmt, io};
+
+use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout};
+use tower_curfew::driver::{self, Fault};
+use tower_curfew::{BoxError, Delivery, Error};
+
+use super::cleanup;
+use super::driver::Driver;
+use super::failure::{Diagnosis, PROTOCOL_VIOLATION};
+use super::lease::Lease;
+use super::limit::{Cut, Limit};
+use super::settings::Settings;
+
+/// A connection that was idle this long is pinged before it is lent. A write sent down a dead
+/// one would have an unknown outcome.
+const PING_AFTER: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Pool<D: Driver> {
+    pub(super) settings: Settings,
+    connections: managed::Pool<Manager<D>>,
+    /// Callers wait here rather than in deadpool. Giving up here undoes nothing, while a
+    /// checkout that has a slot always runs to its end.
+    slots: Arc<Semaphore>,
+    places_in_line: Semaphore,
+}
+
+/// A connection that is out of the pool. The slot is freed last.
+pub(super) struct Checkout<D: Driver> {
+    pooled: Object<Manager<D>>,
+    slot: OwnedSemaphorePermit,
+}
+
+struct Pooled<D: Driver> {
+    connection: D::Connection,
+    /// Set only when the connection is given back clean. One that reaches deadpool any other
+    /// way, as when a runtime shuts down, is never lent again.
+    idle_since: Option<Instant>,
+}
+
+struct Manager<D> {
+    driver: D,
+    settings: Settings,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the server did not take `statement_timeout` at startup; \
+     if it is a pooler such as PgBouncer, build the pool with `behind_pooler()`"
+)]
+struct UndeclaredPooler(#[source] Option<BoxError>);
+
+impl<D: Driver> Pool<D> {
+    pub(crate) fn new(driver: D, settings: Settings) -> Arc<Self> {
+        let connections = managed::Pool::builder(Manager { driver, settings })
+            .max_size(settings.max_connections)
+            .build()
+            .expect("deadpool refuses only timeouts, and none is set");
+        Arc::new(Self {
+            settings,
+            connections,
+            slots: Arc::new(Semaphore::new(settings.max_connections)),
+            places_in_line: Semaphore::new(settings.max_waiting.min(Semaphore::MAX_PERMITS)),
+        })
+    }
+
+    pub(super) fn driver(&self) -> &D {
+        &self.connections.manager().driver
+    }
+
+    /// Waits for a connection, within the current deadline.
+    pub(crate) async fn lease(self: &Arc<Self>) -> Result<Lease<D>, Error> {
+        let limit = Limit::current();
+        limit.check().map_err(Cut::unsent)?;
+        let checkout = async {
+            let slot = self.slot(&limit).await?;
+            Uninterrupted(Some(Box::pin(Arc::clone(self).check_out(slot)))).await
+        };
+        limit.race(checkout).await.map_err(Cut::unsent)?
+    }
+
+    pub(crate) async fn begin(self: &Arc<Self>, modes: &str) -> Result<Lease<D>, Error> {
+        let mut lease = self.lease().await?;
+        lease.begin(modes).await?;
+        Ok(lease)
+    }
+
+    async fn slot(&self, limit: &Limit) -> Result<OwnedSemaphorePermit, Error> {
+        if let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() {
+            return Ok(slot);
+        }
+        let Settings { max_waiting, ceiling, .. } = self.settings;
+        let _place = self.places_in_line.try_acquire().map_err(|_| {
+            driver::overloaded(format_args!("{max_waiting} callers wait for a connection already"))
+        })?;
+        let patience = if limit.deadline().is_some() { Duration::MAX } else { ceiling };
+        let slot = timeout(patience, Arc::clone(&self.slots).acquire_owned()).await;
+        slot.ok().and_then(Result::ok).ok_or_else(|| {
+            driver::overloaded(format_args!("no connection came free within {ceiling:?}"))
+        })
+    }
+
+    async fn check_out(self: Arc<Self>, slot: OwnedSemaphorePermit) -> Result<Lease<D>, Error> {
+        let mut pooled = self.connections.get().await.map_err(|error| {
+            let cause = match error {
+                PoolError::Backend(cause) => cause,
+                other => other.to_string().into(),
+            };
+            driver::failed(cause, Fault::Outage, Delivery::NotSent)
+        })?;
+        pooled.idle_since = None;
+        Ok(Lease::new(self, Checkout { pooled, slot }))
+    }
+}
+
+impl<D: Driver> fmt::Debug for Pool<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.settings.fmt(f)
+    }
+}
+
+impl<D: Driver> Checkout<D> {
+    pub(super) fn connection(&mut self) -> &mut D::Connection {
+        &mut self.pooled.connection
+    }
+
+    /// Lets others use the connection, which has nothing in flight and no open transaction.
+    pub(super) fn give_back(mut self) {
+        self.pooled.idle_since = Some(Instant::now());
+    }
+
+    /// Closes the connection, and only then frees its slot.
+    pub(super) async fn close(self) {
+        D::close(Object::take(self.pooled).connection).await;
+        drop(self.slot);
+    }
+}
+
+impl<D: Driver> Manager<D> {
+    async fn open(&self) -> Result<D::Connection, BoxError> {
+        let connected = self.driver.connect().await;
+        if self.settings.behind_pooler {
+            return Ok(connected?);
+        }
+        let mut connection = connected.map_err(|error| match D::diagnose(&error) {
+            Diagnosis::Ended(PROTOCOL_VIOLATION) => UndeclaredPooler(Some(error.into())).into(),
+            _ => BoxError::from(error),
+        })?;
+        let is_direct = self.driver.is_direct(&mut connection).await?;
+        if is_direct { Ok(connection) } else { Err(UndeclaredPooler(None).into()) }
+    }
+}
+
+impl<D: Driver> managed::Manager for Manager<D> {
+    type Type = Pooled<D>;
+    type Error = BoxError;
+
+    async fn create(&self) -> Result<Pooled<D>, BoxError> {
+        let limit = self.settings.connect_timeout;
+        // Boxed because a handshake is large, and every checkout would carry room for it.
+        let connection = timeout(limit, Box::pin(self.open())).await.map_err(|_| {
+            io::Error::new(io::ErrorKind::TimedOut, format!("could not connect within {limit:?}"))
+        })??;
+        Ok(Pooled { connection, idle_since: None })
+    }
+
+    async fn recycle(&self, pooled: &mut Pooled<D>, metrics: &Metrics) -> RecycleResult<BoxError> {
+        let is_young = metrics.age() < self.settings.max_lifetime;
+        let is_fit = match pooled.idle_since {
+            _ if !is_young || D::is_closed(&pooled.connection) => false,
+            None => false,
+            Some(since) if since.elapsed() < PING_AFTER => true,
+            Some(_) => {
+                let ping = Box::pin(D::ping(&mut pooled.connection));
+                matches!(timeout(PING_TIMEOUT, ping).await, Ok(Ok(())))
+            }
+        };
+        if is_fit { Ok(()) } else { Err(RecycleError::message("unfit to be lent")) }
+    }
+}
+
+/// A future that finishes in a task of its own if it is dropped early.
+///
+/// Were a checkout dropped, callers with less time than a handshake takes would open connection
+/// after connection and never get one.
+struct Uninterrupted<F: Future<Output: Send> + Send + 'static>(Option<Pin<Box<F>>>);
+
+impl<F: Future<Output: Send> + Send + 'static> Future for Uninterrupted<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        // Out of `self` meanwhile, so that a future which panics is not polled again.
+        let Some(mut work) = self.0.take() else { return Poll::Pending };
+        let poll = work.as_mut().poll(cx);
+        self.0 = poll.is_pending().then_some(work);
+        poll
+    }
+}
+
+impl<F: Future<Output: Send> + Send + 'static> Drop for Uninterrupted<F> {
+    fn drop(&mut self) {
+        if let Some(work) = self.0.take() {
+            cleanup::in_background(async move { drop(work.await) });
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The SQL that this crate sends, and what it reads from the user's.
+
+use std::time::Duration;
+
+/// Whether our startup packet reached this very backend. A pooler refuses the packet's options,
+/// drops them, or applies them with `SET`; and then its backends serve other clients too.
+pub(crate) const IS_DIRECT: &str = "EXISTS (SELECT FROM pg_catalog.pg_settings \
+    WHERE name = 'statement_timeout' AND source = 'client')";
+
+/// PostgreSQL answers the `COMMIT` of an aborted transaction by rolling back, with no error.
+/// The `SELECT` fails there instead.
+pub(crate) const COMMIT: &str = "SELECT; COMMIT";
+
+pub(crate) const ROLLBACK: &str = "ROLLBACK";
+
+/// Ends a transaction if one is open, with no warning in the server's log if none is.
+pub(crate) const ROLLBACK_IF_OPEN: &str = "BEGIN; ROLLBACK";
+
+pub(crate) fn begin(modes: &str, limit: Duration) -> String {
+    format!("BEGIN {modes}\n; SET LOCAL statement_timeout = {}", statement_timeout(limit))
+}
+
+/// `limit` in milliseconds. Rounded up and never 0, which would turn the timeout off.
+pub(crate) fn statement_timeout(limit: Duration) -> i32 {
+    i32::try_from(limit.as_nanos().div_ceil(1_000_000)).unwrap_or(i32::MAX).max(1)
+}
+
+/// Whether `sql` could open a transaction, or commit part of its work.
+///
+/// Neither driver tells whether a transaction is open. A word that is only a column's name or
+/// part of a string costs one round trip after the connection is given back.
+pub(crate) fn may_control_transactions(sql: &str) -> bool {
+    words(sql).any(|word| is_one_of(word, &["begin", "call", "commit", "transaction"]))
+}
+
+pub(crate) fn starts_with_begin(sql: &str) -> bool {
+    words(sql).next().is_some_and(|word| is_one_of(word, &["begin", "start"]))
+}
+
+fn words(sql: &str) -> impl Iterator<Item = &[u8]> {
+    let is_gap = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
+    sql.as_bytes().split(is_gap).filter(|word| !word.is_empty())
+}
+
+fn is_one_of(word: &[u8], keywords: &[&str]) -> bool {
+    keywords.iter().any(|keyword| word.eq_ignore_ascii_case(keyword.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statement_timeout_is_rounded_up_and_stays_in_the_servers_range() {
+        assert_eq!(statement_timeout(Duration::ZERO), 1);
+        assert_eq!(statement_timeout(Duration::from_micros(400)), 1);
+        assert_eq!(statement_timeout(Duration::from_micros(1_001)), 2);
+        assert_eq!(statement_timeout(Duration::from_secs(2)), 2_000);
+        assert_eq!(statement_timeout(Duration::MAX), i32::MAX);
+    }
+
+    #[test]
+    fn transaction_control_is_seen_however_it_is_typed() {
+        for sql in ["BEGIN", " begin;", "/* x */Begin\r\n", "select 1;start/**/TRANSACTION"] {
+            assert!(may_control_transactions(sql), "{sql}");
+        }
+        for sql in ["", "select begin_at, transaction_id from calls", "select 'é'"] {
+            assert!(!may_control_transactions(sql), "{sql}");
+        }
+    }
+}

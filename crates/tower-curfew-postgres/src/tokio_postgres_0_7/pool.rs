@@ -1,0 +1,85 @@
+use std::fmt;
+use std::sync::Arc;
+
+use deadpool_postgres::ConfigConnectImpl;
+use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
+use tokio_postgres::{Config, Socket};
+use tower_curfew::{Error, SettingError};
+
+use super::driver::{TokioPostgres, Transport};
+use super::{Client, Transaction};
+use crate::base::pool;
+use crate::base::settings::{Settings, pool_options};
+
+/// A pool of connections, which are opened as they are needed. Clones are the same pool.
+#[derive(Clone, Debug)]
+pub struct Pool(Arc<pool::Pool<TokioPostgres>>);
+
+/// The options of a [`Pool`].
+pub struct PoolBuilder {
+    config: Config,
+    transport: Box<dyn Transport>,
+    settings: Settings,
+}
+
+impl Pool {
+    /// Starts a pool for the server in `config`. Cancel requests use `tls` too.
+    pub fn builder<T>(config: Config, tls: T) -> PoolBuilder
+    where
+        T: MakeTlsConnect<Socket> + Clone + Send + Sync + 'static,
+        T::Stream: Send + Sync,
+        T::TlsConnect: TlsConnect<Socket, Future: Send> + Send + Sync,
+    {
+        let transport = Box::new(ConfigConnectImpl { tls });
+        PoolBuilder { config, transport, settings: Settings::default() }
+    }
+
+    /// Borrows a connection for autocommit statements.
+    ///
+    /// # Errors
+    ///
+    /// If the deadline passes or the signal fires first, too many wait, or connecting fails.
+    pub async fn get(&self) -> Result<Client, Error> {
+        self.0.lease().await.map(Client::new)
+    }
+
+    /// Borrows a connection and opens a transaction, which keeps the current deadline.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get), or if `BEGIN` fails.
+    pub async fn begin(&self) -> Result<Transaction, Error> {
+        self.begin_with("").await
+    }
+
+    /// [`begin`](Self::begin) with the words that follow `BEGIN`, such as
+    /// `"ISOLATION LEVEL SERIALIZABLE, READ ONLY"`.
+    ///
+    /// # Errors
+    ///
+    /// As [`get`](Self::get), or if `BEGIN` fails.
+    pub async fn begin_with(&self, modes: &'static str) -> Result<Transaction, Error> {
+        self.0.begin(modes).await.map(Client::new).map(Transaction)
+    }
+}
+
+impl PoolBuilder {
+    pool_options!();
+
+    /// Makes the pool, without connecting yet.
+    ///
+    /// # Errors
+    ///
+    /// The first option that is out of range.
+    pub fn build(self) -> Result<Pool, SettingError> {
+        let settings = self.settings.validate()?;
+        let driver = TokioPostgres::new(self.config, self.transport, settings);
+        Ok(Pool(pool::Pool::new(driver, settings)))
+    }
+}
+
+impl fmt::Debug for PoolBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PoolBuilder").field(&self.settings).finish()
+    }
+}

@@ -1,0 +1,38 @@
+use std::ops::Deref;
+
+use tower_curfew::Error;
+
+use super::Client;
+
+/// An open transaction, with the statements of a [`Client`]. Dropping it rolls it back.
+///
+/// Its statements obey the deadline that was current at `BEGIN` as well as their own. End it with
+/// these methods, not with SQL; savepoints are plain SQL.
+#[derive(Debug)]
+#[must_use = "a transaction is rolled back unless it is committed"]
+pub struct Transaction(pub(super) Client);
+
+impl Transaction {
+    /// Commits.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses, as it does after a failed statement, or no time is left. The
+    /// [`delivery`](Error::delivery) is `Unknown` if `COMMIT` was sent and no answer came.
+    pub async fn commit(self) -> Result<(), Error> {
+        Ok(self.0.into_lease().commit().await?)
+    }
+
+    /// Rolls back. If that fails or no time is left, it is finished in the background.
+    pub async fn rollback(self) {
+        self.0.into_lease().roll_back().await;
+    }
+}
+
+impl Deref for Transaction {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.0
+    }
+}
