@@ -256,7 +256,7 @@ impl Error {
     #[cold]
     pub(crate) fn of_bad_request(cause: impl Into<BoxError>) -> Self {
         let mut error = Self::new(cause, Delivery::NotSent);
-        error.0.class = Some(Class::Neutral);
+        error.0.verdict = Some(Verdict::NEUTRAL);
         error
     }
 
