@@ -18,6 +18,7 @@ use crate::base::frame::flag;
 use crate::base::keyed::{Keying, Unkeyed};
 use crate::base::marks::LongStream;
 use crate::base::request::{Protocol, Request};
+use crate::base::trace::SpanKind;
 
 /// The service of [`BulkheadLayer`].
 #[derive(Clone, Debug)]
@@ -66,6 +67,7 @@ where
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
+        context.open_span(SpanKind::Layer, self.layer.label());
         let arrival = match context.refusal(self.layer.label(), &mut now) {
             Some(refusal) => Err(refusal),
             None => self

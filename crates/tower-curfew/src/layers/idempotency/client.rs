@@ -16,6 +16,7 @@ use crate::base::headers::IDEMPOTENCY_KEY;
 use crate::base::label::{Label, label_options};
 use crate::base::marks::LongStream;
 use crate::base::request::{Repeat, Request};
+use crate::base::trace::SpanKind;
 
 /// Gives each write a random `Idempotency-Key`, which lets a `RetryLayer` inside repeat it.
 ///
@@ -86,6 +87,7 @@ where
 
     fn call(&mut self, mut request: http::Request<B>) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
+        context.open_span(SpanKind::Layer, &self.label);
         if let Some(error) = context.refusal(&self.label, &mut now) {
             context::release(&mut self.inner);
             return IdempotencyKeyFuture { context, inner: None, refusal: Some(error) };

@@ -19,6 +19,7 @@ use super::refusal::Refusal;
 use crate::base::BoxError;
 use crate::base::context::{self, CallContext};
 use crate::base::error::Error;
+use crate::base::trace::SpanKind;
 
 /// The service of [`IdempotencyLayer`](super::IdempotencyLayer).
 #[derive(Debug)]
@@ -78,6 +79,7 @@ where
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let (mut context, mut now) = CallContext::open(&mut request);
+        context.open_span(SpanKind::Layer, &self.settings.label);
         let (head, body) = request.into_parts();
         let error = self.unready.take().or_else(|| context.refusal(&self.settings.label, &mut now));
         let response = match error.map_or_else(|| Ok(self.record_id(&head)), Err) {
