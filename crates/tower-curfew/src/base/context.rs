@@ -21,9 +21,21 @@ use super::trace::{CallSpan, Cause, SpanKind};
 #[derive(Debug)]
 pub(crate) struct CallContext {
     pub(crate) frame: Frame,
+    extras: Option<Box<Extras>>,
+}
+
+/// What most calls do without. Apart, so that a stack's future is small and quick to move.
+#[derive(Debug, Default)]
+struct Extras {
     signal: Option<Signal>,
-    pub(crate) key: Option<OperationKey>,
-    pub(crate) span: CallSpan,
+    key: Option<OperationKey>,
+    span: CallSpan,
+}
+
+impl Extras {
+    fn with(signal: Signal) -> Box<Self> {
+        Box::new(Self { signal: Some(signal), ..Self::default() })
+    }
 }
 
 impl CallContext {
@@ -38,7 +50,7 @@ impl CallContext {
         if let Some(deadline) = carried.deadline {
             context.frame.shorten(deadline);
         }
-        context.key = carried.key.cloned();
+        context.set_key(carried.key.cloned());
         context.frame.set(flag::LONG_STREAM, carried.is_long_stream);
         if let Some(signal) = carried.signal {
             context.follow(signal);
@@ -55,8 +67,9 @@ impl CallContext {
     /// A context for work that is no request, inheriting from `outer`.
     #[inline(always)]
     pub(crate) fn under(outer: Frame) -> Self {
-        let signal = if outer.has(flag::HAS_SIGNAL) { frame::nearest_signal() } else { None };
-        Self { frame: outer.child(), signal, key: None, span: CallSpan::NONE }
+        let has_signal = outer.has(flag::HAS_SIGNAL);
+        let extras = if has_signal { frame::nearest_signal().map(Extras::with) } else { None };
+        Self { frame: outer.child(), extras }
     }
 
     /// A context that shows `signal` as its own but never fires it.
@@ -66,7 +79,36 @@ impl CallContext {
         if let Some(deadline) = deadline {
             frame.shorten(deadline);
         }
-        Self { frame, signal: Some(signal), key: None, span: CallSpan::NONE }
+        Self { frame, extras: Some(Extras::with(signal)) }
+    }
+
+    fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> Option<&OperationKey> {
+        self.extras.as_ref()?.key.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn set_key(&mut self, key: Option<OperationKey>) {
+        if key.is_some() {
+            self.extras_mut().key = key;
+        }
+    }
+
+    /// This call's signal or its nearest ancestor's.
+    #[inline]
+    fn nearest_signal(&self) -> Option<&Signal> {
+        self.extras.as_ref()?.signal.as_ref()
+    }
+
+    /// Tells this call's span, if it has one, how the call failed.
+    pub(crate) fn record_failure(&self, cause: Option<Cause>) {
+        if let Some(extras) = &self.extras {
+            extras.span.record_failure(cause);
+        }
     }
 
     /// Learns about a request that did not come straight from another of our layers.
@@ -102,9 +144,9 @@ impl CallContext {
     /// Makes this call's signal fire with `signal`, which the caller passed.
     #[cold]
     fn follow(&mut self, signal: &Signal) {
-        match &self.signal {
+        match self.nearest_signal() {
             None => {
-                self.signal = Some(signal.clone());
+                self.extras_mut().signal = Some(signal.clone());
                 self.frame.set(flag::HAS_SIGNAL, true);
             }
             Some(inherited) if inherited.descends_from(signal) => {}
@@ -141,7 +183,7 @@ impl CallContext {
     #[inline(always)]
     pub(crate) fn refusal(&self, label: &Label, now: &mut Now) -> Option<Error> {
         let is_expired = self.frame.at != Tick::NEVER && self.frame.at <= now.get();
-        let is_clear = !is_expired && self.signal.is_none() && label.invalid().is_none();
+        let is_clear = !is_expired && self.extras.is_none() && label.invalid().is_none();
         if is_clear { None } else { self.find_refusal(label, is_expired) }
     }
 
@@ -162,7 +204,14 @@ impl CallContext {
     #[inline]
     pub(crate) fn open_span(&mut self, kind: SpanKind, label: &Label) {
         if kind.may_be_wanted() {
-            self.span = CallSpan::open(kind, label, self);
+            self.set_span(CallSpan::open(kind, label, self));
+        }
+    }
+
+    #[cold]
+    fn set_span(&mut self, span: CallSpan) {
+        if span.is_open() {
+            self.extras_mut().span = span;
             self.frame.set(flag::HAS_SPAN, true);
         }
     }
@@ -187,20 +236,23 @@ impl CallContext {
     /// Gives the outer call's signal.
     #[cold]
     fn put_extras_in(&mut self, outer: Frame) -> Option<Signal> {
-        self.span.enter();
+        self.extras.iter().for_each(|extras| extras.span.enter());
         let any_signal = self.frame.has(flag::HAS_SIGNAL) || outer.has(flag::HAS_SIGNAL);
-        if any_signal { frame::swap_signal(self.signal.take()) } else { None }
+        let signal = self.extras.as_mut().and_then(|extras| extras.signal.take());
+        if any_signal { frame::swap_signal(signal) } else { None }
     }
 
     #[cold]
     fn take_extras_out(&mut self, outer: Frame, outer_signal: Option<Signal>) {
-        self.span.exit();
-        if self.frame.has(flag::HAS_SIGNAL) || outer.has(flag::HAS_SIGNAL) {
-            self.signal = frame::swap_signal(outer_signal);
+        self.extras.iter().for_each(|extras| extras.span.exit());
+        if (self.frame.has(flag::HAS_SIGNAL) || outer.has(flag::HAS_SIGNAL))
+            && let Some(signal) = frame::swap_signal(outer_signal)
+        {
+            self.extras_mut().signal = Some(signal);
         }
         // The parent of a new signal was out of reach until now. Asking for it makes that one new
         // in turn, so the whole chain is linked as the stack unwinds.
-        if let Some(signal) = &self.signal
+        if let Some(signal) = self.nearest_signal()
             && self.frame.has(flag::NEW_SIGNAL)
             && self.frame.has(flag::NESTED)
             && outer.has(flag::ACTIVE)
@@ -226,12 +278,12 @@ impl CallContext {
     /// This call's own signal, if somebody has asked for it.
     #[inline]
     pub(crate) fn own_signal(&self) -> Option<&Signal> {
-        self.signal.as_ref().filter(|_| self.frame.has(flag::OWNS_SIGNAL))
+        self.nearest_signal().filter(|_| self.frame.has(flag::OWNS_SIGNAL))
     }
 
     /// Why the caller no longer wants this call, if something other than time says so.
     pub(crate) fn cancelled(&self) -> Option<Reason> {
-        self.signal.as_ref()?.reason().filter(|reason| !reason.is_timeout())
+        self.nearest_signal()?.reason().filter(|reason| !reason.is_timeout())
     }
 
     /// Resolves when the caller cancels. `waiting` holds the registration between polls.
@@ -241,7 +293,7 @@ impl CallContext {
         waiting: &mut Option<Fired>,
         cx: &mut Context<'_>,
     ) -> Poll<Reason> {
-        let Some(signal) = &self.signal else { return Poll::Pending };
+        let Some(signal) = self.nearest_signal() else { return Poll::Pending };
         match waiting.get_or_insert_with(|| signal.fired()).poll_reason(cx) {
             Poll::Ready(reason) if !reason.is_timeout() => Poll::Ready(reason),
             _ => Poll::Pending,
@@ -285,7 +337,7 @@ impl CallContext {
         } else {
             Origin::SameRequest
         };
-        self.span.record_failure(Some(Cause::Error(error.kind())));
+        self.record_failure(Some(Cause::Error(error.kind())));
         error.leave_layer(origin, self.frame);
         error
     }

@@ -134,7 +134,7 @@ impl Label {
     ) {
         let event = Event {
             label: self,
-            key: call.and_then(|call| call.key.as_ref()),
+            key: call.and_then(|call| call.key()),
             attempt: call.map_or(1, |call| call.frame.attempt()),
             deadline: call.map_or(Tick::NEVER, CallContext::deadline),
             kind,

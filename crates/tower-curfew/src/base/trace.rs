@@ -185,12 +185,14 @@ impl SpanKind {
     }
 }
 
-/// A layer's span for one call. Boxed, so that a call without one carries a single word.
-#[derive(Debug)]
-pub(crate) struct CallSpan(Option<Box<Span>>);
+/// A layer's span for one call.
+#[derive(Debug, Default)]
+pub(crate) struct CallSpan(Option<Span>);
 
 impl CallSpan {
-    pub(crate) const NONE: Self = Self(None);
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_some()
+    }
 
     #[cold]
     pub(crate) fn open(kind: SpanKind, label: &Label, call: &CallContext) -> Self {
@@ -202,7 +204,7 @@ impl CallSpan {
                     $name,
                     stack = label.stack(),
                     layer = label.layer(),
-                    operation = call.key.as_ref().map(OperationKey::as_str),
+                    operation = call.key().map(OperationKey::as_str),
                     attempt = call.frame.attempt(),
                     remaining_ms = call.deadline().since(Tick::now()).limited().map(millis),
                     "http.request.resend_count" = resend_count(call.frame.attempt()),
@@ -215,7 +217,7 @@ impl CallSpan {
             SpanKind::Attempt => span!(DEBUG, "attempt"),
             SpanKind::Layer => span!(TRACE, "layer"),
         };
-        Self((!span.is_disabled()).then(|| Box::new(span)))
+        Self((!span.is_disabled()).then_some(span))
     }
 
     /// The caller owes an [`exit`](Self::exit). `Span`'s own guard would keep the call borrowed.

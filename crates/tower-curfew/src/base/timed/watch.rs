@@ -132,7 +132,7 @@ impl TimeWatch {
         TimeoutInfo {
             label: self.label().clone(),
             limit: self.limit,
-            key: self.context.key.clone(),
+            key: self.context.key().cloned(),
         }
     }
 

@@ -31,14 +31,14 @@ impl<F> Attempt<F> {
         now: Now,
         send: impl FnOnce() -> F,
     ) -> Self {
-        let key = call.key.clone();
+        let key = call.key().cloned();
         call.enter(|| {
             let whole = Frame::current();
             let mut context = CallContext::under(whole);
             context.frame.take_request_of(whole);
             context.frame.set(flag::FIRST, whole.has(flag::FIRST));
             context.frame.set(flag::UNSURE, whole.has(flag::UNSURE));
-            context.key = key;
+            context.set_key(key);
             context.open_span(SpanKind::Attempt, label);
             let work = Some(context.hand_off(now, send));
             Self { context, work }

@@ -46,7 +46,7 @@ impl RetryInfo<'_> {
 
     /// The request's operation key.
     pub fn operation_key(&self) -> Option<&OperationKey> {
-        self.failure.call.key.as_ref()
+        self.failure.call.key()
     }
 }
 

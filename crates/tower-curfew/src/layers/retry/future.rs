@@ -193,7 +193,7 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
                     if let Some(hook) = &settings.on_retry {
                         (hook.0)(&RetryInfo { failure: &failure, wait });
                     }
-                    self.context.span.record_failure(cause);
+                    self.context.record_failure(cause);
                     history.resume_at = (wait != Span::ZERO).then(|| now.plus(wait));
                     self.context.frame.set(flag::GAVE_UP, false);
                     return None;
@@ -201,7 +201,7 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
                 Err(reason) => {
                     emit(EventKind::RetryWithheld { reason });
                     if failure.error.is_none() {
-                        self.context.span.record_failure(cause);
+                        self.context.record_failure(cause);
                     }
                     withheld = Some(reason);
                 }
