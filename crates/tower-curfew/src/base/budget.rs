@@ -103,6 +103,10 @@ impl Budget {
         *self = old.clone();
     }
 
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         let terms = self.terms();
         if !(0.0..=1000.0).contains(&terms.ratio) {

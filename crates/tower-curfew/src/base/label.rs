@@ -29,6 +29,11 @@ impl SettingError {
     pub fn setting(&self) -> &str {
         self.setting
     }
+
+    #[cfg(feature = "serde")]
+    pub(crate) fn requirement(&self) -> &'static str {
+        self.requirement
+    }
 }
 
 #[derive(Clone)]

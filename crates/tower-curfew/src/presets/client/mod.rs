@@ -135,7 +135,7 @@ impl fmt::Debug for HttpClient {
 
 /// A call through a client preset.
 #[must_use = "futures do nothing unless polled"]
-pub struct ClientFuture(BoxFuture<Response<Body>>);
+pub struct ClientFuture(pub(crate) BoxFuture<Response<Body>>);
 
 impl Future for ClientFuture {
     type Output = Result<Response<Body>, Error>;

@@ -1,0 +1,65 @@
+//! A loaded stack for a server, whose service cannot fail.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http::{Request, Response};
+use tower::Service;
+use tower_layer::Layer;
+
+use super::{Stack, StackService};
+use crate::base::BoxError;
+use crate::base::answer::Answer;
+use crate::{Body, ClientFuture};
+
+/// A [`Stack`] that begins with a `deadline` layer, for `Router::layer` in axum and the like.
+#[derive(Clone, Debug)]
+pub struct ServerStack(pub(super) Stack);
+
+impl<S> Layer<S> for ServerStack
+where
+    Stack: Layer<S, Service = StackService>,
+{
+    type Service = ServerStackService;
+
+    fn layer(&self, inner: S) -> ServerStackService {
+        ServerStackService(self.0.layer(inner))
+    }
+}
+
+/// The service of a [`ServerStack`].
+#[derive(Clone, Debug)]
+pub struct ServerStackService(StackService);
+
+impl<B> Service<Request<B>> for ServerStackService
+where
+    B: http_body::Body<Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = ServerStackFuture;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> ServerStackFuture {
+        ServerStackFuture(self.0.request(request))
+    }
+}
+
+/// The future of [`ServerStackService`].
+#[derive(Debug)]
+#[must_use = "futures do nothing unless polled"]
+pub struct ServerStackFuture(ClientFuture);
+
+impl Future for ServerStackFuture {
+    type Output = Result<Response<Body>, Infallible>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        // The deadline layer has answered every error; erasing its type only hid that.
+        let answer = |error| Answer::logging(&error).into_response(false, Body::empty());
+        Poll::Ready(Ok(ready!(Pin::new(&mut self.0).poll(cx)).unwrap_or_else(answer)))
+    }
+}

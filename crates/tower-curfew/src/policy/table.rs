@@ -1,0 +1,277 @@
+//! Typed reading of TOML tables that knows the line and the key of everything.
+
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::error::{excerpt, listed};
+use super::{PolicyError, duration};
+
+pub(super) type Result<T> = std::result::Result<T, PolicyError>;
+
+/// A policy's text, and where its lines begin.
+pub(super) struct Source<'a> {
+    text: &'a str,
+    line_ends: Vec<usize>,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        Self { text, line_ends: text.match_indices('\n').map(|(at, _)| at).collect() }
+    }
+
+    pub(super) fn parse(&self) -> Result<Spanned<DeTable<'a>>> {
+        DeTable::parse(self.text).map_err(|error| {
+            let Some(span) = error.span() else { return PolicyError::new(error.message()) };
+            let line = self.line(span.start);
+            let text = excerpt(self.text.lines().nth(line - 1).unwrap_or("").trim());
+            let place = if text.is_empty() { text } else { format!(", in `{text}`") };
+            PolicyError::new(format_args!("not valid TOML: {}{place}", error.message()))
+                .on_line(line)
+        })
+    }
+
+    fn line(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
+    }
+}
+
+/// Where a table or a value stands.
+#[derive(Clone)]
+pub(super) struct Place<'a> {
+    source: &'a Source<'a>,
+    key: String,
+    span: Range<usize>,
+}
+
+impl Place<'_> {
+    pub(super) fn line(&self) -> usize {
+        self.source.line(self.span.start)
+    }
+
+    pub(super) fn error(&self, problem: impl fmt::Display) -> PolicyError {
+        PolicyError::new(problem).on_line(self.line()).at_key(&self.key)
+    }
+
+    fn child(&self, name: &str, span: Range<usize>) -> Self {
+        let dot = if self.key.is_empty() { "" } else { "." };
+        Self { source: self.source, key: format!("{}{dot}{}", self.key, excerpt(name)), span }
+    }
+}
+
+/// A table that remembers which keys were asked for, so that it can refuse the others.
+pub(super) struct Table<'a> {
+    pub(super) place: Place<'a>,
+    entries: &'a DeTable<'a>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn root(source: &'a Source<'a>, entries: &'a DeTable<'a>) -> Self {
+        Self { place: Place { source, key: String::new(), span: 0..0 }, entries, known: Vec::new() }
+    }
+
+    pub(super) fn value(&mut self, key: &'static str) -> Option<Value<'a>> {
+        if !self.known.contains(&key) {
+            self.known.push(key);
+        }
+        let value = self.entries.get(key)?;
+        Some(Value { place: self.place.child(key, value.span()), raw: value.get_ref() })
+    }
+
+    pub(super) fn get<T: FromValue>(&mut self, key: &'static str) -> Result<Option<T>> {
+        self.value(key).map(|value| value.read()).transpose()
+    }
+
+    /// A switch that is off unless the file turns it on.
+    pub(super) fn flag(&mut self, key: &'static str) -> Result<bool> {
+        Ok(self.get(key)?.unwrap_or(false))
+    }
+
+    pub(super) fn require(&mut self, key: &'static str, what: &str) -> Result<Value<'a>> {
+        self.value(key).ok_or_else(|| self.place.error(format_args!("`{key}` is missing: {what}")))
+    }
+
+    /// An error at `key`, or at the table if the key is absent.
+    pub(super) fn error(&self, key: &str, problem: impl fmt::Display) -> PolicyError {
+        match self.entries.get(key) {
+            Some(value) => self.place.child(key, value.span()).error(problem),
+            None => self.place.error(format_args!("`{key}` {problem}")),
+        }
+    }
+
+    /// Every entry, in the file's order.
+    pub(super) fn entries(&self) -> Vec<(&'a str, Value<'a>)> {
+        let entry = |(key, value): (&'a Spanned<_>, &'a Spanned<DeValue<'a>>)| {
+            let name: &'a std::borrow::Cow<'a, str> = key.get_ref();
+            (&**name, Value { place: self.place.child(name, key.span()), raw: value.get_ref() })
+        };
+        let mut entries: Vec<_> = self.entries.iter().map(entry).collect();
+        entries.sort_by_key(|(_, value)| value.place.span.start);
+        entries
+    }
+
+    /// Refuses the first key that nobody asked for.
+    pub(super) fn finish(&self) -> Result<()> {
+        match self.entries().into_iter().find(|(key, _)| !self.known.contains(key)) {
+            Some((_, value)) => {
+                let allowed = listed(self.known.iter().copied());
+                Err(value.place.error(format_args!("unknown key; allowed here: {allowed}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+pub(super) struct Value<'a> {
+    pub(super) place: Place<'a>,
+    raw: &'a DeValue<'a>,
+}
+
+impl<'a> Value<'a> {
+    pub(super) fn read<T: FromValue>(&self) -> Result<T> {
+        T::from_value(self)
+    }
+
+    /// The error for a value that is not `allowed`.
+    pub(super) fn expected(&self, allowed: impl fmt::Display) -> PolicyError {
+        let found = match self.raw {
+            DeValue::Table(_) => "a table".into(),
+            DeValue::Array(_) => "a list".into(),
+            _ => excerpt(self.place.source.text.get(self.place.span.clone()).unwrap_or("")),
+        };
+        self.place.error(format_args!("must be {allowed}, not {found}"))
+    }
+
+    pub(super) fn as_str(&self) -> Option<&'a str> {
+        self.raw.as_str()
+    }
+
+    pub(super) fn as_table(&self) -> Option<Table<'a>> {
+        let entries = self.raw.as_table()?;
+        Some(Table { place: self.place.clone(), entries, known: Vec::new() })
+    }
+
+    pub(super) fn table(&self) -> Result<Table<'a>> {
+        self.as_table().ok_or_else(|| self.place.error("must be a table"))
+    }
+
+    pub(super) fn list(&self) -> Result<impl ExactSizeIterator<Item = Value<'a>> + use<'a>> {
+        let items = self.raw.as_array().ok_or_else(|| self.expected("a list"))?;
+        let (source, key) = (self.place.source, self.place.key.clone());
+        Ok(items.iter().enumerate().map(move |(index, item)| Value {
+            place: Place { source, key: format!("{key}[{index}]"), span: item.span() },
+            raw: item.get_ref(),
+        }))
+    }
+
+    /// Whether this is `word`, in any letter case and with `-`, `_` or a space between its parts.
+    pub(super) fn is_word(&self, word: &str) -> bool {
+        let folded = |text: &str| text.trim().to_ascii_lowercase().replace(['-', ' '], "_");
+        self.as_str().is_some_and(|text| folded(text) == folded(word))
+    }
+
+    pub(super) fn one_of<'w, T: Copy>(&self, words: &[(&'w str, T)]) -> Result<(&'w str, T)> {
+        words.iter().copied().find(|(word, _)| self.is_word(word)).ok_or_else(|| {
+            self.expected(format_args!("one of {}", listed(words.iter().map(|(word, _)| *word))))
+        })
+    }
+
+    fn integer(&self) -> Option<i128> {
+        let integer = self.raw.as_integer()?;
+        i128::from_str_radix(integer.as_str(), integer.radix()).ok()
+    }
+
+    fn number(&self) -> Option<f64> {
+        let float = || self.raw.as_float()?.as_str().parse().ok();
+        self.integer().map(|whole| whole as f64).or_else(float).filter(|n: &f64| n.is_finite())
+    }
+}
+
+pub(super) trait FromValue: Sized {
+    fn from_value(value: &Value<'_>) -> Result<Self>;
+}
+
+impl FromValue for bool {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        value.raw.as_bool().ok_or_else(|| value.expected("true or false"))
+    }
+}
+
+impl FromValue for f64 {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        value.number().ok_or_else(|| value.expected("a number"))
+    }
+}
+
+impl FromValue for String {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        value.as_str().map(str::to_owned).ok_or_else(|| value.expected("text in quotes"))
+    }
+}
+
+macro_rules! whole_numbers {
+    ($($number:ty),*) => {$(
+        impl FromValue for $number {
+            fn from_value(value: &Value<'_>) -> Result<Self> {
+                value.integer().and_then(|whole| whole.try_into().ok()).ok_or_else(|| {
+                    value.expected(format_args!("a whole number from 0 to {}", Self::MAX))
+                })
+            }
+        }
+    )*};
+}
+
+whole_numbers!(u32, u64, usize);
+
+impl FromValue for Duration {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        if let Some(text) = value.as_str() {
+            return duration::parse_duration(text).map_err(|error| value.place.error(error));
+        }
+        let millis = value.number().and_then(duration::from_millis);
+        millis.ok_or_else(|| value.expected(duration::ALLOWED))
+    }
+}
+
+/// A time limit: a duration above zero, or `"unlimited"`.
+pub(super) struct Limit(pub(super) Duration);
+
+impl FromValue for Limit {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        if value.is_word("unlimited") {
+            return Ok(Self(Duration::MAX));
+        }
+        match value.read()? {
+            Duration::ZERO => Err(value.expected("above zero, or \"unlimited\"")),
+            limit => Ok(Self(limit)),
+        }
+    }
+}
+
+/// The name of a stack, a layer or a budget.
+pub(super) struct Name(pub(super) String);
+
+impl Name {
+    pub(super) fn new(name: &str, place: &Place<'_>) -> Result<Self> {
+        if !(1..=128).contains(&name.chars().count()) || name.contains(char::is_control) {
+            return Err(place.error("a name must have 1 to 128 characters, none a control code"));
+        }
+        Ok(Self(name.to_owned()))
+    }
+}
+
+impl FromValue for Name {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        Self::new(&value.read::<String>()?, &value.place)
+    }
+}
+
+impl<T: FromValue> FromValue for Vec<T> {
+    fn from_value(value: &Value<'_>) -> Result<Self> {
+        value.list()?.map(|item| item.read()).collect()
+    }
+}
