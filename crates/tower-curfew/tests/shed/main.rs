@@ -5,4 +5,5 @@
 mod contract;
 
 mod hedge;
+mod rate_limit;
 mod support;
