@@ -1,0 +1,72 @@
+//! The headers that a proxy takes away and adds (RFC 9110, section 7.6).
+
+use std::net::IpAddr;
+
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, VIA};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use tower_curfew::TimeoutHeader;
+
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// The items of a comma-separated header, over all its lines.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    let lines = headers.get_all(name).into_iter();
+    let items = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
+}
+
+/// Whether the body is in a transfer coding that hyper does not undo, and so cannot be relabelled.
+pub(crate) fn has_foreign_coding(headers: &HeaderMap) -> bool {
+    items(headers, TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
+}
+
+pub(crate) fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    // The chunks framed the body, so a length beside them may be a lie.
+    if headers.contains_key(TRANSFER_ENCODING) {
+        headers.remove(CONTENT_LENGTH);
+    }
+    let listed = items(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    for name in listed.collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+    for name in HOP_BY_HOP {
+        headers.remove(name);
+    }
+}
+
+/// The server stack has read these, or chosen not to. The client stack writes the time left.
+pub(crate) fn strip_timeouts(headers: &mut HeaderMap) {
+    use TimeoutHeader::{Connect, Envoy, Grpc, Request};
+    for header in [Request, Grpc, Envoy, Connect] {
+        headers.remove(header.as_str());
+    }
+}
+
+/// Says who called and for which host, replacing the caller's own claims. hyper writes the
+/// upstream's `Host`.
+pub(crate) fn add_forwarding(head: &mut Parts, caller: Option<IpAddr>) -> http::Result<()> {
+    let headers = &mut head.headers;
+    for claim in ["forwarded", "x-forwarded-for", "x-forwarded-host"] {
+        headers.remove(claim);
+    }
+    if let Some(host) = headers.remove(HOST) {
+        headers.insert("x-forwarded-host", host);
+    }
+    if let Some(caller) = caller {
+        headers.insert("x-forwarded-for", caller.to_string().try_into()?);
+    }
+    headers.insert("x-forwarded-proto", HeaderValue::from_static("http"));
+    let via = if head.version == Version::HTTP_10 { "1.0 gateway" } else { "1.1 gateway" };
+    headers.append(VIA, HeaderValue::from_static(via));
+    Ok(())
+}
