@@ -1,5 +1,8 @@
 //! `curfew`: checks a policy before it ships, and simulates stacks under overload.
 
+mod check;
+mod init;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,8 +16,16 @@ struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    /// Find what is wrong with a policy, and say how to mend it
+    Check(check::Args),
+    /// Print a commented policy to start from
+    Init,
+}
 
 fn main() -> ExitCode {
-    match Cli::parse().command {}
+    match Cli::parse().command {
+        Command::Check(args) => check::run(&args),
+        Command::Init => init::run(),
+    }
 }
