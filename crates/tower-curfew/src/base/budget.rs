@@ -118,21 +118,20 @@ impl Budget {
         Ok(())
     }
 
-    /// Counts the success of a call that began at `started`, or at `NEVER` if that is not known.
     #[inline]
-    pub(crate) fn deposit(&self, started: Tick) {
+    pub(crate) fn deposit(&self) {
         let mut now = Now::UNREAD;
-        if !self.0.successes.try_add(started, &mut now) {
+        if !self.0.successes.try_add(&mut now) {
             self.ledger(now.get()).window.add(SUCCESSES, 1);
         }
     }
 
     /// Counts a success, unless a layer further in has just counted it for this same budget.
     #[inline]
-    pub(crate) fn deposit_once(&self, started: Tick) {
+    pub(crate) fn deposit_once(&self) {
         let address = Arc::as_ptr(&self.0).addr();
         if CREDITED.replace(address) != address {
-            self.deposit(started);
+            self.deposit();
         }
     }
 

@@ -98,12 +98,6 @@ pub(crate) struct Now(Tick);
 impl Now {
     pub(crate) const UNREAD: Self = Self(Tick::LONG_AGO);
 
-    /// The time if it has been read, and otherwise `NEVER`.
-    #[inline]
-    pub(crate) fn if_read(self) -> Tick {
-        if self.0 == Tick::LONG_AGO { Tick::NEVER } else { self.0 }
-    }
-
     #[inline]
     pub(crate) fn get(&mut self) -> Tick {
         if self.0 == Tick::LONG_AGO {

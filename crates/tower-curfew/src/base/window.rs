@@ -74,14 +74,15 @@ impl Tally {
 
     /// Counts a success, unless the caller must take the lock instead.
     ///
-    /// A busy tally reads the clock for only one in eight of the calls that `started` in its own
-    /// tenth. So when a burst ends, up to seven calls are dated by their start, not their end.
-    #[inline]
-    pub(crate) fn try_add(&self, started: Tick, now: &mut Now) -> bool {
-        const BUSY: u64 = 256;
+    /// Past 4,096 successes in one tenth, it reads the clock for only one in eight. So up to seven
+    /// that follow such a burst can be dated to it.
+    #[inline(always)]
+    pub(crate) fn try_add(&self, now: &mut Now) -> bool {
+        const BUSY: u64 = 4096;
         let until = Tick(self.open_until.load(Ordering::Relaxed));
         let count = self.count.load(Ordering::Relaxed);
-        let is_open = (started < until && count >= BUSY && count % 8 != 0) || now.get() < until;
+        let is_busy = until != Tick::LONG_AGO && count >= BUSY && !count.is_multiple_of(8);
+        let is_open = is_busy || now.get() < until;
         if is_open {
             self.count.fetch_add(1, Ordering::Relaxed);
         }

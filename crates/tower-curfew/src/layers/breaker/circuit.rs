@@ -56,15 +56,13 @@ impl Circuit {
     }
 
     #[inline(always)]
-    pub(super) fn record(&self, ticket: Ticket, sample: Option<Sample>, started: Tick) -> Change {
+    pub(super) fn record(&self, ticket: Ticket, sample: Option<Sample>) -> Change {
         let mut now = Now::UNREAD;
         let gate = self.gate.load(Ordering::Acquire);
         let is_done = match sample {
             _ if (gate >> 32) as u32 != ticket.generation => true,
             None => ticket.probe == 0,
-            Some(Sample::HEALTHY) => {
-                gate & SKIP_HEALTHY != 0 || self.healthy.try_add(started, &mut now)
-            }
+            Some(Sample::HEALTHY) => gate & SKIP_HEALTHY != 0 || self.healthy.try_add(&mut now),
             Some(_) => false,
         };
         if is_done {

@@ -113,7 +113,7 @@ impl BreakerWatch {
         let sample = Sample { failed: class == Class::Failure, slow: self.was_slow };
         let sample = (class != Class::Neutral).then_some(sample);
         let circuit = self.own_circuit.as_ref().unwrap_or(&self.settings.whole);
-        let change = circuit.record(self.ticket, sample, self.started);
+        let change = circuit.record(self.ticket, sample);
         self.settings.announce(change, circuit, Some(&self.context));
     }
 

@@ -93,7 +93,7 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
     fn record_success(&mut self) {
         let (settings, now) = (&*self.layer.settings, Tick::now());
         if let Some(budget) = &settings.budget {
-            budget.deposit_once(now);
+            budget.deposit_once();
         }
         // The whole call's latency. The winner's alone would leave the slow attempts out, and the
         // delay would keep sinking.

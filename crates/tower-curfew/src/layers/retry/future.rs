@@ -39,8 +39,6 @@ struct Attempts<S, Req, C> {
     /// Not ready: each further attempt readies it afresh.
     service: S,
     spare: Req,
-    /// `NEVER` if no layer needed the clock.
-    started: Tick,
     history: Option<Box<History>>,
 }
 
@@ -86,13 +84,9 @@ impl<S, Req, F, C> RetryFuture<S, Req, F, C> {
         layer: RetryLayer<C>,
         service: S,
         spare: Req,
-        started: Tick,
         work: F,
     ) -> Self {
-        Self {
-            call: Attempts { context, layer, service, spare, started, history: None },
-            work: Some(work),
-        }
+        Self { call: Attempts { context, layer, service, spare, history: None }, work: Some(work) }
     }
 
     #[cold]
@@ -105,10 +99,7 @@ impl<S, Req, F, C> RetryFuture<S, Req, F, C> {
     ) -> Self {
         context.frame.set(flag::UNSENT, true);
         let history = Some(Box::new(History { refusal: Some(refusal), ..History::default() }));
-        Self {
-            call: Attempts { context, layer, service, spare, started: Tick::NEVER, history },
-            work: None,
-        }
+        Self { call: Attempts { context, layer, service, spare, history }, work: None }
     }
 }
 
@@ -139,7 +130,7 @@ where
                 classifier.verdict::<Req::Protocol>(result.as_ref(), call.context.is_grpc());
             if verdict.class == Class::Success {
                 if let Some(budget) = &call.layer.settings.budget {
-                    budget.deposit_once(call.started);
+                    budget.deposit_once();
                 }
                 if result.is_ok() {
                     call.context.frame.set(flag::GAVE_UP, false);

@@ -64,6 +64,6 @@ where
         let (layer, service) = (self.layer.clone(), self.inner.clone());
         let spare = request.spare();
         let work = context.hand_off(now, || self.inner.call(request));
-        RetryFuture::sent(context, layer, service, spare, now.if_read(), work)
+        RetryFuture::sent(context, layer, service, spare, work)
     }
 }
