@@ -11,6 +11,7 @@ use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
 use crate::layers::deadline::DeadlineLayer;
 use crate::layers::grpc_methods::GrpcMethodsLayer;
+use crate::layers::hedge::HedgeLayer;
 use crate::layers::propagate::PropagateLayer;
 use crate::layers::replay::ReplayLayer;
 use crate::layers::retry::RetryLayer;
@@ -79,6 +80,7 @@ parts! {
     CircuitBreakerLayer<C, K, B>,
     DeadlineLayer<L>,
     GrpcMethodsLayer<>,
+    HedgeLayer<C>,
     PropagateLayer<>,
     ReplayLayer<>,
     RetryLayer<C>,

@@ -44,15 +44,16 @@ const WELL_FORMED: &str =
     "must be `package.Service` or `package.Service/Method`, spelled as in the .proto file";
 
 impl Names {
-    /// Adds `name`, and says whether it is well formed.
+    /// Adds `name` if it is well formed, and says whether it is.
     fn add(&mut self, name: &str) -> bool {
         let name = name.strip_prefix('/').unwrap_or(name);
-        self.0.insert(name.into());
         let is_word = |word: &str| {
             !word.is_empty() && word.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
         };
         let (service, method) = name.split_once('/').map_or((name, None), |(s, m)| (s, Some(m)));
-        service.split('.').chain(method).all(is_word)
+        let is_valid = service.split('.').chain(method).all(is_word);
+        self.0.extend(is_valid.then(|| name.into()));
+        is_valid
     }
 
     /// Whether the call to `path` is named. A client may put a prefix before the service.

@@ -75,6 +75,7 @@ impl Plan<'_> {
         let ClientParts {
             total,
             retry: Some(retry),
+            hedge: None,
             breaker: Some(breaker),
             bulkhead: Some(bulkhead),
             attempt,
@@ -92,7 +93,7 @@ impl Plan<'_> {
 
     /// Any choice of parts, at the price of one allocation a call for each.
     fn piece_by_piece(&self, wire: Inner) -> Inner {
-        let ClientParts { total, retry, breaker, bulkhead, attempt, covers_body, .. } =
+        let ClientParts { total, retry, hedge, breaker, bulkhead, attempt, covers_body, .. } =
             self.parts.clone();
         let hook = self.hooks.classify.clone();
         let classify = move |outcome: Result<&Response<Body>, &Error>| -> Option<Class> {
@@ -110,6 +111,9 @@ impl Plan<'_> {
         if let Some(breaker) = breaker {
             let breaker = breaker.classify(classify.clone()).in_modes::<_, CoverBody>(self.keying);
             stack = boxing_bodies(breaker.layer(stack));
+        }
+        if let Some(hedge) = hedge {
+            stack = Erased::new(hedge.classify(classify.clone()).layer(stack));
         }
         if let Some(retry) = retry {
             stack = Erased::new(retry.classify(classify).layer(stack));

@@ -13,6 +13,7 @@ use crate::base::event::Listener;
 use crate::base::label::Hook;
 use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
+use crate::layers::hedge::HedgeLayer;
 use crate::layers::propagate::PropagateLayer;
 use crate::layers::replay::ReplayLayer;
 use crate::layers::retry::RetryLayer;
@@ -109,6 +110,13 @@ impl<C: Preset> ClientBuilder<C> {
     #[must_use]
     pub fn without_retry(mut self) -> Self {
         self.parts.retry = None;
+        self
+    }
+
+    /// Hedges slow idempotent calls. It pays from the retry's budget unless it has its own.
+    #[must_use]
+    pub fn hedge(mut self, hedge: HedgeLayer) -> Self {
+        self.parts.hedge = Some(hedge);
         self
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
+use crate::layers::hedge::HedgeLayer;
 use crate::layers::propagate::PropagateLayer;
 use crate::layers::replay::ReplayLayer;
 use crate::layers::retry::RetryLayer;
@@ -22,6 +23,7 @@ pub(crate) struct ClientParts {
     pub(crate) replay: ReplayLayer,
     pub(crate) total: TimeoutLayer,
     pub(crate) retry: Option<RetryLayer>,
+    pub(crate) hedge: Option<HedgeLayer>,
     pub(crate) breaker: Option<CircuitBreakerLayer>,
     pub(crate) bulkhead: Option<BulkheadLayer>,
     pub(crate) attempt: TimeoutLayer,
@@ -38,6 +40,7 @@ impl ClientParts {
             replay: ReplayLayer::default(),
             total: TimeoutLayer::new(TOTAL_LIMIT),
             retry: Some(RetryLayer::default()),
+            hedge: None,
             breaker: Some(CircuitBreakerLayer::new()),
             bulkhead: Some(BulkheadLayer::default()),
             attempt: TimeoutLayer::new(ATTEMPT_LIMIT),
@@ -56,9 +59,14 @@ impl Part for ClientParts {
                 timeout.label_mut().set_layer(name);
             }
         }
+        if let Some(budget) = self.retry.as_ref().and_then(|retry| retry.settings().budget.as_ref())
+        {
+            self.hedge = self.hedge.take().map(|hedge| hedge.or_budget(budget));
+        }
         self.replay.join(preset);
         self.total.join(preset);
         self.retry.join(preset);
+        self.hedge.join(preset);
         self.breaker.join(preset);
         self.bulkhead.join(preset);
         self.attempt.join(preset);
