@@ -55,4 +55,5 @@ pub mod mode {
     pub use crate::base::deferred::{CoverReadiness, PassReadiness};
     pub use crate::base::keyed::{PerAuthority, PerKey, Unkeyed};
     pub use crate::base::limit::{FixedLimit, PerCallLimit};
+    pub use crate::layers::fallback::source::{FallbackFn, FallbackRequestFn, FallbackValue};
 }

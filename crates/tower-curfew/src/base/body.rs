@@ -109,7 +109,7 @@ fn finish<W: Watch>(watch: &mut Option<W>, end: BodyEnd<'_>) {
 }
 
 /// Whether the response is an upgrade, an event stream or marked as a long stream.
-fn is_open_ended<B>(response: &Response<B>) -> bool {
+pub(crate) fn is_open_ended<B>(response: &Response<B>) -> bool {
     const EVENT_STREAM: &[u8] = b"text/event-stream";
     let content_type = response.headers().get(CONTENT_TYPE);
     let media_type = content_type.and_then(|value| value.as_bytes().get(..EVENT_STREAM.len()));

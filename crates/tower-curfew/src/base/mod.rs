@@ -5,6 +5,7 @@ pub(crate) mod answer;
 #[cfg(feature = "axum-0_8")]
 mod axum;
 pub(crate) mod body;
+pub(crate) mod branch;
 pub(crate) mod budget;
 pub(crate) mod causes;
 pub(crate) mod classify;
@@ -25,6 +26,7 @@ pub(crate) mod recording;
 pub(crate) mod request;
 pub(crate) mod scope;
 pub(crate) mod signal;
+pub(crate) mod stand_in;
 pub(crate) mod sync;
 pub(crate) mod timed;
 pub(crate) mod timer;

@@ -1,1 +1,16 @@
-//! Fault injection and scripted services.
+//! Fault injection and a scripted service, for testing your own stacks.
+//!
+//! [`FaultLayer`] makes a real dependency slow or broken while a test runs. [`Scripted`] replaces
+//! the dependency altogether. Both run on tokio's clock, paused or not.
+
+mod body;
+mod faults;
+mod future;
+mod layer;
+mod scripted;
+
+pub use body::FaultBody;
+pub use faults::{Faults, InjectedError};
+pub use future::FaultFuture;
+pub use layer::{Fault, FaultLayer};
+pub use scripted::{Scripted, ScriptedFuture, Step};

@@ -4,6 +4,10 @@
 #[path = "../contract/mod.rs"]
 mod contract;
 
+mod fallback;
 mod hedge;
+mod last_good;
 mod rate_limit;
 mod support;
+#[cfg(feature = "test-util")]
+mod test_util;

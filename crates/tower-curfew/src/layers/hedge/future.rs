@@ -5,13 +5,14 @@ use std::task::{Context, Poll, ready};
 use pin_project::pin_project;
 use tower::Service;
 
-use super::attempt::Attempt;
 use super::race::Race;
 use crate::base::BoxError;
+use crate::base::branch::Branch;
 use crate::base::budget;
 use crate::base::classify::{Classify, DefaultClassifier};
 use crate::base::error::Error;
 use crate::base::request::{Protocol, Request};
+use crate::base::signal::Reason;
 use crate::base::timer::Timer;
 
 /// The future of [`Hedge`](super::Hedge).
@@ -30,14 +31,14 @@ pub struct HedgeFuture<S, Req, F, C = DefaultClassifier> {
 struct Attempts<F> {
     /// `None` if the call was refused.
     #[pin]
-    first: Option<Attempt<F>>,
-    hedges: Vec<Pin<Box<Attempt<F>>>>,
+    first: Option<Branch<F>>,
+    hedges: Vec<Pin<Box<Branch<F>>>>,
 }
 
 impl<F> Attempts<F> {
     /// Oldest first, so that the original wins a tie.
     #[inline]
-    fn each(self: Pin<&mut Self>) -> impl Iterator<Item = Pin<&mut Attempt<F>>> {
+    fn each(self: Pin<&mut Self>) -> impl Iterator<Item = Pin<&mut Branch<F>>> {
         let this = self.project();
         this.first.as_pin_mut().into_iter().chain(this.hedges.iter_mut().map(Pin::as_mut))
     }
@@ -50,7 +51,7 @@ impl<F> Attempts<F> {
 
 impl<S, Req, F, C> HedgeFuture<S, Req, F, C> {
     #[inline]
-    pub(super) fn new(race: Race<S, Req, C>, first: Result<Attempt<F>, Error>) -> Self {
+    pub(super) fn new(race: Race<S, Req, C>, first: Result<Branch<F>, Error>) -> Self {
         let (first, refusal) = match first {
             Ok(first) => (Some(first), None),
             Err(refusal) => (None, Some(refusal)),
@@ -99,7 +100,7 @@ where
             }
         };
         if attempts.as_mut().any_runs() {
-            race.context.enter(|| attempts.each().for_each(Attempt::lose));
+            race.context.enter(|| attempts.each().for_each(|loser| loser.stop(Reason::HedgeLost)));
         }
         Poll::Ready(race.finish(result))
     }

@@ -1,6 +1,5 @@
 //! Sending a second attempt beside a slow one, and taking whichever answers first.
 
-mod attempt;
 mod future;
 mod latency;
 mod layer;

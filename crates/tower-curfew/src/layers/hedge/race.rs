@@ -6,18 +6,20 @@ use std::task::{Context, Poll, ready};
 use tower::Service;
 
 use super::HedgeLayer;
-use super::attempt::Attempt;
 use crate::base::BoxError;
 use crate::base::advice;
+use crate::base::branch::Branch;
 use crate::base::classify::{Class, Classify, Verdict};
 use crate::base::clock::{Now, Span, Tick};
 use crate::base::context::CallContext;
 use crate::base::error::{Delivery, Error};
 use crate::base::event::{EventKind, Withheld};
 use crate::base::frame::{Frame, flag};
+use crate::base::label::Label;
 use crate::base::recording::Recording;
 use crate::base::request::{Head, Protocol, Repeat, Request};
 use crate::base::timer::Timer;
+use crate::base::trace::SpanKind;
 
 pub(super) struct Race<S, Req, C> {
     pub(super) context: CallContext,
@@ -166,7 +168,7 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         &mut self,
         mut timer: Pin<&mut Timer>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Attempt<S::Future>, Error>>
+    ) -> Poll<Result<Branch<S::Future>, Error>>
     where
         S: Service<Req, Error: Into<BoxError>>,
     {
@@ -192,7 +194,7 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         timer: Pin<&mut Timer>,
         mut now: Now,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Attempt<S::Future>, Error>>
+    ) -> Poll<Result<Branch<S::Future>, Error>>
     where
         S: Service<Req, Error: Into<BoxError>>,
     {
@@ -213,7 +215,7 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         label.emit(Some(context), EventKind::Hedged);
         let mut request = next.spare.clone();
         request.start_attempt(context.frame.attempt(), context.frame.deadline());
-        Poll::Ready(Ok(Attempt::start(context, label, now, || next.service.call(request))))
+        Poll::Ready(Ok(start_attempt(context, label, now, || next.service.call(request))))
     }
 
     /// Ends the call with `result`, which then speaks for all of its attempts.
@@ -230,4 +232,14 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         }
         self.context.conclude(result.map_err(|error| error.with_delivery(self.delivery)))
     }
+}
+
+#[inline]
+pub(super) fn start_attempt<F>(
+    call: &mut CallContext,
+    label: &Label,
+    now: Now,
+    send: impl FnOnce() -> F,
+) -> Branch<F> {
+    Branch::start(call, now, |attempt| attempt.open_span(SpanKind::Attempt, label), send)
 }

@@ -2,8 +2,7 @@ use std::task::{Context, Poll};
 
 use tower::Service;
 
-use super::attempt::Attempt;
-use super::race::Race;
+use super::race::{Race, start_attempt};
 use super::{HedgeFuture, HedgeLayer};
 use crate::base::BoxError;
 use crate::base::classify::{Classify, DefaultClassifier};
@@ -68,7 +67,7 @@ where
         if self.layer.settings.max_hedges > 0 && may_run_twice(&request) {
             race.allow_hedges(self.inner.clone(), request.spare(), now.get());
         }
-        let first = Attempt::start(&mut race.context, label, now, || self.inner.call(request));
+        let first = start_attempt(&mut race.context, label, now, || self.inner.call(request));
         HedgeFuture::new(race, Ok(first))
     }
 }

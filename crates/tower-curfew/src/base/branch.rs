@@ -1,34 +1,34 @@
-//! One attempt, with a signal of its own so that it can lose alone.
+//! An attempt with a deadline and a signal of its own, so that it can be stopped while its call
+//! goes on.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project::pin_project;
 
-use crate::base::BoxError;
-use crate::base::clock::Now;
-use crate::base::context::CallContext;
-use crate::base::error::Error;
-use crate::base::frame::{Frame, flag};
-use crate::base::label::Label;
-use crate::base::signal::Reason;
-use crate::base::trace::SpanKind;
+use super::BoxError;
+use super::clock::Now;
+use super::context::CallContext;
+use super::error::Error;
+use super::frame::{Frame, flag};
+use super::signal::Reason;
 
+/// Poll it and stop it inside its call's context.
 #[pin_project]
-pub(super) struct Attempt<F> {
-    context: CallContext,
-    /// `None` once it has ended or lost.
+pub(crate) struct Branch<F> {
+    pub(crate) context: CallContext,
+    /// `None` once it has ended or been stopped.
     #[pin]
     work: Option<F>,
 }
 
-impl<F> Attempt<F> {
-    /// Runs `send` as the latest attempt of `call`.
+impl<F> Branch<F> {
+    /// Runs `send` as the latest attempt of `call`, once `adjust` has seen its context.
     #[inline]
-    pub(super) fn start(
+    pub(crate) fn start(
         call: &mut CallContext,
-        label: &Label,
         now: Now,
+        adjust: impl FnOnce(&mut CallContext),
         send: impl FnOnce() -> F,
     ) -> Self {
         let key = call.key().cloned();
@@ -39,15 +39,15 @@ impl<F> Attempt<F> {
             context.frame.set(flag::FIRST, whole.has(flag::FIRST));
             context.frame.set(flag::UNSURE, whole.has(flag::UNSURE));
             context.set_key(key);
-            context.open_span(SpanKind::Attempt, label);
+            adjust(&mut context);
             let work = Some(context.hand_off(now, send));
             Self { context, work }
         })
     }
 
-    /// Pending for ever once it has ended. Poll it inside the call's context.
+    /// Pending for ever once it is over.
     #[inline]
-    pub(super) fn poll<Res, E>(
+    pub(crate) fn poll<Res, E>(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Res, Error>>
@@ -60,19 +60,21 @@ impl<F> Attempt<F> {
         let result = ready!(this.context.enter(|| work.poll(cx)));
         let result = result.map_err(|error| this.context.adopt(error));
         this.work.set(None);
+        // The outcome goes to the call, whose request this is.
+        this.context.frame.set(flag::FIRST | flag::UNSURE, false);
         Poll::Ready(this.context.conclude(result))
     }
 
-    pub(super) fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         self.work.is_some()
     }
 
-    /// Ends this attempt, if it is running, because another has answered.
-    pub(super) fn lose(self: Pin<&mut Self>) {
+    /// Signals and drops the work, if it is running.
+    pub(crate) fn stop(self: Pin<&mut Self>, reason: Reason) {
         let mut this = self.project();
         if this.work.is_some() {
             // In this order, so that inner layers can read the reason as they are dropped.
-            this.context.signal().fire(Reason::HedgeLost);
+            this.context.signal().fire(reason);
             this.context.enter(|| this.work.set(None));
             this.context.frame.set(flag::SETTLED, true);
         }

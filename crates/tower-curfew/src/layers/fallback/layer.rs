@@ -1,0 +1,126 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_layer::Layer;
+
+use super::source::{FallbackFn, FallbackRequestFn, FallbackValue};
+use super::{Fallback, FallbackInfo};
+use crate::base::BoxError;
+use crate::base::classify::{Class, Classifier, DefaultClassifier};
+use crate::base::clock::Span;
+use crate::base::error::Error;
+use crate::base::label::{Hook, Label, label_options};
+use crate::base::stand_in::Reserve;
+
+/// Answers with a value or a closure when a call fails, is rejected or has too little time.
+///
+/// The call gets a deadline that is a little earlier than its caller's, so that the fallback has
+/// time to run.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::FallbackLayer;
+///
+/// let no_suggestions =
+///     FallbackLayer::value(Vec::<String>::new()).skip_below(Duration::from_millis(50));
+/// ```
+#[derive(Clone, Debug)]
+pub struct FallbackLayer<A, C = DefaultClassifier> {
+    pub(super) settings: Arc<Settings>,
+    pub(super) source: A,
+    pub(super) classifier: C,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) label: Label,
+    pub(super) reserve: Reserve,
+    pub(super) skip_below: Span,
+}
+
+impl<T: Clone> FallbackLayer<FallbackValue<T>> {
+    /// Falls back to a clone of `response`.
+    pub fn value(response: T) -> Self {
+        Self::of(FallbackValue(Hook(Arc::new(response))))
+    }
+}
+
+impl<F> FallbackLayer<FallbackFn<F>> {
+    /// Falls back to what `answer` gives. If that is an error, the caller gets it.
+    pub fn new<Answer, Res>(answer: F) -> Self
+    where
+        F: Fn(FallbackInfo) -> Answer,
+        Answer: Future<Output = Result<Res, BoxError>>,
+    {
+        Self::of(FallbackFn(Hook(Arc::new(answer))))
+    }
+}
+
+impl<F> FallbackLayer<FallbackRequestFn<F>> {
+    /// Like [`new`](FallbackLayer::new), and `answer` gets a clone of the request.
+    pub fn with_request<Req, Answer, Res>(answer: F) -> Self
+    where
+        F: Fn(Req, FallbackInfo) -> Answer,
+        Answer: Future<Output = Result<Res, BoxError>>,
+    {
+        Self::of(FallbackRequestFn(Hook(Arc::new(answer))))
+    }
+}
+
+impl<A> FallbackLayer<A> {
+    fn of(source: A) -> Self {
+        let label = Label::new("fallback");
+        let settings = Settings { label, reserve: Reserve::Share, skip_below: Span::ZERO };
+        Self { settings: Arc::new(settings), source, classifier: DefaultClassifier }
+    }
+}
+
+impl<A, C> FallbackLayer<A, C> {
+    /// Ends the call this long before the deadline, and skips one that has no more than this
+    /// left. The default is a tenth of the time left, and at most 100 ms.
+    #[must_use]
+    pub fn reserve(mut self, time: Duration) -> Self {
+        self.edit().reserve = Reserve::Fixed(Span::of(time));
+        self
+    }
+
+    /// Falls back without sending the call when less than `time` is left.
+    #[must_use]
+    pub fn skip_below(mut self, time: Duration) -> Self {
+        self.edit().skip_below = Span::of(time);
+        self
+    }
+
+    /// Falls back on what `classify` calls a [`Class::Failure`], and on no other class that it
+    /// gives; `None` leaves it to the default rules.
+    #[must_use]
+    pub fn classify<F, Res>(self, classify: F) -> FallbackLayer<A, Classifier<F>>
+    where
+        F: Fn(Result<&Res, &Error>) -> Option<Class>,
+    {
+        let Self { settings, source, .. } = self;
+        FallbackLayer { settings, source, classifier: Classifier::new(classify) }
+    }
+
+    label_options!();
+
+    fn edit(&mut self) -> &mut Settings {
+        Arc::make_mut(&mut self.settings)
+    }
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.settings.label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut self.edit().label
+    }
+}
+
+impl<S, A: Clone, C: Clone> Layer<S> for FallbackLayer<A, C> {
+    type Service = Fallback<S, A, C>;
+
+    fn layer(&self, inner: S) -> Fallback<S, A, C> {
+        Fallback { inner, layer: self.clone() }
+    }
+}

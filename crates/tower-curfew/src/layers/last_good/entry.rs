@@ -1,0 +1,153 @@
+//! A stored response: which ones may be kept, and to whom and until when they may be served.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{self, AGE, AUTHORIZATION, CONNECTION, DATE, EXPIRES, SET_COOKIE, VARY};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version};
+
+use super::directives::{Directives, field_names, seconds};
+use super::layer::Settings;
+use super::lookup::{Digest, Lookup, digest, values_of};
+use crate::base::body::is_open_ended;
+use crate::base::clock::{Span, Tick};
+
+/// About what an entry, and each of its headers, costs beyond its text.
+const ENTRY_OVERHEAD: usize = 400;
+const HEADER_OVERHEAD: usize = 120;
+
+/// Headers about the connection that a response came on.
+const HOP_BY_HOP: [HeaderName; 6] = [
+    CONNECTION,
+    HeaderName::from_static("keep-alive"),
+    HeaderName::from_static("proxy-authentication-info"),
+    header::PROXY_AUTHENTICATE,
+    header::TRANSFER_ENCODING,
+    header::UPGRADE,
+];
+
+/// In the extensions of a stored response that stands in for a failed call.
+#[derive(Clone, Copy, Debug)]
+pub struct Stale {
+    age: Duration,
+}
+
+impl Stale {
+    /// How old the response is. The `Age` header says the same in whole seconds.
+    pub fn age(&self) -> Duration {
+        self.age
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    status: StatusCode,
+    version: Version,
+    headers: HeaderMap,
+    pub(super) body: Bytes,
+    vary: Vec<HeaderName>,
+    /// The request's values for `vary`.
+    pub(super) variant: Digest,
+    /// When its request was sent.
+    pub(super) sent: Tick,
+    /// When its age was zero.
+    born: Tick,
+    fresh_for: Span,
+    stale_for: Span,
+}
+
+impl Entry {
+    /// An entry with no body yet, if `response` may be kept.
+    pub(super) fn of<B>(
+        response: &Response<B>,
+        request: &Lookup,
+        rules: &Settings,
+    ) -> Option<Self> {
+        let (status, headers) = (response.status(), response.headers());
+        let directives = Directives::of(headers);
+        let is_authorized = request.headers.contains_key(AUTHORIZATION);
+        let is_private = directives.private || (is_authorized && !directives.public);
+        if !matches!(status.as_u16(), 200 | 203 | 204)
+            || directives.no_store
+            || directives.must_ask
+            || request.directives.no_store
+            || (is_private && !rules.stores_private)
+            || headers.contains_key(SET_COOKIE)
+            || is_open_ended(response)
+        {
+            return None;
+        }
+        let listed = |name| -> Option<Vec<_>> {
+            let lines = headers.get_all(name).iter().map(|line| field_names(line.as_bytes()));
+            Some(lines.collect::<Option<Vec<_>>>()?.concat())
+        };
+        let vary = listed(VARY)?;
+        let mut kept = copy_of(headers);
+        for name in listed(CONNECTION)?.iter().chain(&HOP_BY_HOP).chain(&directives.barred_fields) {
+            kept.remove(name);
+        }
+        let age = headers.get(AGE).and_then(|age| seconds(age.as_bytes())).unwrap_or_default();
+        Some(Self {
+            status,
+            version: response.version(),
+            headers: kept,
+            body: Bytes::new(),
+            variant: digest(values_of(&request.headers, &vary)),
+            vary,
+            sent: request.sent,
+            born: request.sent.minus(age),
+            fresh_for: directives.max_age.or_else(|| until_expires(headers)).unwrap_or_default(),
+            stale_for: directives.stale_if_error.unwrap_or(Span::UNLIMITED).min(rules.max_stale),
+        })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        let names = self.headers.iter().map(|(name, value)| (name, value.len()));
+        let all = names.chain(self.vary.iter().map(|name| (name, 0)));
+        let headers: usize = all.map(|(name, n)| HEADER_OVERHEAD + name.as_str().len() + n).sum();
+        ENTRY_OVERHEAD + headers + self.body.len()
+    }
+
+    /// Whether `request` has the headers that this response depended on.
+    pub(super) fn matches(&self, request: &Lookup) -> bool {
+        digest(values_of(&request.headers, &self.vary)) == self.variant
+    }
+
+    pub(super) fn varies_like(&self, other: &Self) -> bool {
+        self.vary == other.vary
+    }
+
+    /// Whether it is young enough at `at` for both the origin and the caller.
+    pub(super) fn may_answer(&self, request: &Lookup, at: Tick) -> bool {
+        let asked = &request.directives;
+        let stale_for = asked.stale_if_error.unwrap_or(Span::UNLIMITED).min(self.stale_for);
+        let oldest = Span(self.fresh_for.0.saturating_add(stale_for.0));
+        !asked.must_ask && at.since(self.born) <= asked.max_age.unwrap_or(oldest).min(oldest)
+    }
+
+    pub(super) fn to_response(&self, now: Tick) -> Response<Bytes> {
+        let age = Duration::from_nanos(now.since(self.born).0.unsigned_abs());
+        let mut response = Response::new(self.body.clone());
+        *response.status_mut() = self.status;
+        *response.version_mut() = self.version;
+        *response.headers_mut() = self.headers.clone();
+        response.headers_mut().insert(AGE, age.as_secs().into());
+        response.extensions_mut().insert(Stale { age });
+        response
+    }
+}
+
+/// Not a clone, since a parsed value keeps the transport's whole read buffer alive.
+fn copy_of(headers: &HeaderMap) -> HeaderMap {
+    let copy = |(name, value): (&HeaderName, &HeaderValue)| {
+        let mut copy = HeaderValue::from_bytes(value.as_bytes()).ok()?;
+        copy.set_sensitive(value.is_sensitive());
+        Some((name.clone(), copy))
+    };
+    headers.iter().filter_map(copy).collect()
+}
+
+fn until_expires(headers: &HeaderMap) -> Option<Span> {
+    let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
+    date(EXPIRES)?.duration_since(date(DATE)?).ok().map(Span::of)
+}

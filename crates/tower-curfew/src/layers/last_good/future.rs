@@ -1,0 +1,155 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::{Response, StatusCode};
+use http_body::Body;
+use pin_project::pin_project;
+
+use super::body::Recorder;
+use super::entry::Entry;
+use super::layer::Settings;
+use super::lookup::{Digest, Lookup};
+use super::{LastGoodBody, LastGoodLayer};
+use crate::base::BoxError;
+use crate::base::classify::{Class, Classify, DefaultClassifier};
+use crate::base::clock::Tick;
+use crate::base::context::CallContext;
+use crate::base::error::{Delivery, Error};
+use crate::base::event::EventKind;
+use crate::base::frame::flag;
+use crate::base::stand_in::{self, Primary};
+
+/// What a request has to do with the store.
+pub(super) enum Interest {
+    None,
+    Read(Box<Lookup>),
+    /// It may change this resource.
+    Write(Digest),
+}
+
+/// The future of [`LastGood`](super::LastGood).
+#[pin_project]
+#[must_use = "futures do nothing unless polled"]
+pub struct LastGoodFuture<F, C = DefaultClassifier> {
+    context: CallContext,
+    layer: LastGoodLayer<C>,
+    interest: Interest,
+    refusal: Option<Error>,
+    #[pin]
+    call: Option<Primary<F>>,
+}
+
+impl<F, C> LastGoodFuture<F, C> {
+    pub(super) fn sent(
+        context: CallContext,
+        layer: LastGoodLayer<C>,
+        interest: Interest,
+        call: Primary<F>,
+    ) -> Self {
+        Self { context, layer, interest, refusal: None, call: Some(call) }
+    }
+
+    pub(super) fn refused(mut context: CallContext, layer: LastGoodLayer<C>, error: Error) -> Self {
+        context.frame.set(flag::UNSENT, true);
+        Self { context, layer, interest: Interest::None, refusal: Some(error), call: None }
+    }
+}
+
+impl<F, C, B, E> Future for LastGoodFuture<F, C>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    E: Into<BoxError>,
+    C: Classify<Response<B>>,
+    B: Body,
+{
+    type Output = Result<Response<LastGoodBody<B>>, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let (context, settings) = (this.context, &this.layer.settings);
+        let Some(call) = this.call.as_mut().as_pin_mut() else {
+            return this
+                .refusal
+                .take()
+                .map_or(Poll::Pending, |e| Poll::Ready(Err(context.fail(e))));
+        };
+        let outcome = ready!(call.poll(context, &settings.label, cx));
+        this.call.set(None);
+        let mut recorder = None;
+        match this.interest {
+            Interest::None => {}
+            Interest::Write(resource) if may_have_applied(&outcome) => {
+                settings.store().forget(*resource, |_| true);
+            }
+            Interest::Write(_) => {}
+            Interest::Read(lookup) => {
+                match (class_of(&outcome, &this.layer.classifier), &outcome) {
+                    (Class::Success, Ok(response)) => {
+                        recorder = supersede(settings, lookup, response)
+                    }
+                    (Class::Failure, _) => {
+                        if let Some(stale) = stale_response(settings, lookup) {
+                            settings
+                                .label
+                                .emit(Some(context), EventKind::FellBack { skipped: false });
+                            context.frame.set(flag::GAVE_UP, false);
+                            return Poll::Ready(context.conclude(Ok(stale)));
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let live = |response: Response<B>| response.map(|body| LastGoodBody::live(body, recorder));
+        Poll::Ready(context.conclude(outcome.map(live)))
+    }
+}
+
+/// A failure is stood in for, and a success replaces what is stored.
+fn class_of<B>(outcome: &Result<Response<B>, Error>, user: &impl Classify<Response<B>>) -> Class {
+    user.choose(outcome.as_ref()).unwrap_or_else(|| match outcome {
+        Err(error) if stand_in::is_called_for(error) => Class::Failure,
+        Err(_) => Class::Neutral,
+        Ok(response) => match response.status().as_u16() {
+            500 | 502 | 503 | 504 => Class::Failure,
+            304 | 408 | 429 | 500.. => Class::Neutral,
+            _ => Class::Success,
+        },
+    })
+}
+
+fn may_have_applied<B>(outcome: &Result<Response<B>, Error>) -> bool {
+    match outcome {
+        Ok(response) => response.status() < StatusCode::BAD_REQUEST,
+        Err(error) => error.delivery() == Delivery::Unknown,
+    }
+}
+
+/// Starts to record `response`. If it cannot be kept, what it outdates goes all the same: after a
+/// 403, a 404 or a `no-store`, an outage must not bring the old answer back.
+fn supersede<B: Body>(
+    settings: &Arc<Settings>,
+    lookup: &Lookup,
+    response: &Response<B>,
+) -> Option<Box<Recorder>> {
+    let entry = Entry::of(response, lookup, settings);
+    let recorder = entry.and_then(|e| Recorder::new(settings, lookup.resource, e, response.body()));
+    if recorder.is_none() {
+        let is_about_all = !response.status().is_success();
+        settings.store().forget(lookup.resource, |old| is_about_all || old.matches(lookup));
+    }
+    recorder
+}
+
+fn stale_response<B>(settings: &Settings, lookup: &Lookup) -> Option<Response<LastGoodBody<B>>> {
+    let (entry, now) = (settings.store().find(lookup)?, Tick::now());
+    entry.may_answer(lookup, now).then(|| entry.to_response(now).map(LastGoodBody::stored))
+}
+
+impl<F, C> fmt::Debug for LastGoodFuture<F, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LastGoodFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,163 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use tower_layer::Layer;
+
+use super::LastGood;
+use super::lookup::{Digest, digest};
+use super::store::{Limits, Store};
+use crate::base::classify::{Class, Classifier, DefaultClassifier};
+use crate::base::clock::Span;
+use crate::base::error::Error;
+use crate::base::label::{Hook, Label, label_options};
+use crate::base::stand_in::Reserve;
+use crate::base::sync::{Mutex, MutexGuard, lock};
+
+/// Answers a failed `GET` with the last good response that the same caller got for it.
+///
+/// It is no cache: every call goes to the dependency. A stored response carries `Age` and the
+/// [`Stale`](crate::Stale) extension. `Cache-Control` and `Vary` are obeyed.
+///
+/// ```
+/// use tower_curfew::LastGoodLayer;
+///
+/// let per_user = LastGoodLayer::new(|request| request.headers.get("x-api-key").cloned());
+/// let same_for_everybody = LastGoodLayer::new(|_| Some(""));
+/// ```
+#[derive(Clone, Debug)]
+pub struct LastGoodLayer<C = DefaultClassifier> {
+    pub(super) settings: Arc<Settings>,
+    pub(super) classifier: C,
+}
+
+type Identify = dyn Fn(&Parts) -> Option<Digest> + Send + Sync;
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) label: Label,
+    pub(super) caller: Hook<Identify>,
+    pub(super) limits: Limits,
+    pub(super) max_stale: Span,
+    pub(super) stores_private: bool,
+    pub(super) reserve: Reserve,
+    store: Arc<Mutex<Store>>,
+}
+
+impl Settings {
+    pub(super) fn store(&self) -> MutexGuard<'_, Store> {
+        lock(&self.store)
+    }
+}
+
+impl LastGoodLayer {
+    /// Keeps responses apart by what `caller` gives, which must cover everything that tells one
+    /// user from another: a cookie, an API key, a tenant. Where it gives `None`, nothing is kept
+    /// or served.
+    pub fn new<Id: AsRef<[u8]>>(
+        caller: impl Fn(&Parts) -> Option<Id> + Send + Sync + 'static,
+    ) -> Self {
+        let caller = move |head: &Parts| caller(head).map(|id| digest([Some(id.as_ref())]));
+        let settings = Settings {
+            label: Label::new("last_good"),
+            caller: Hook(Arc::new(caller)),
+            limits: Limits { entries: 10_000, bytes: 64 << 20, entry_bytes: 1 << 20 },
+            max_stale: Span::of(Duration::from_secs(3600)),
+            stores_private: false,
+            reserve: Reserve::Share,
+            store: Arc::new(Mutex::new(Store::new())),
+        };
+        Self { settings: Arc::new(settings), classifier: DefaultClassifier }
+    }
+}
+
+impl<C> LastGoodLayer<C> {
+    /// The most responses kept; the least recently used go first. The default is 10,000.
+    #[must_use]
+    pub fn max_entries(self, count: usize) -> Self {
+        self.with_limit(count, "max_entries", |limits| &mut limits.entries)
+    }
+
+    /// The most memory that stored responses take, headers included. As much again may be held
+    /// for bodies that are still arriving. The default is 64 MiB.
+    #[must_use]
+    pub fn max_bytes(self, bytes: usize) -> Self {
+        self.with_limit(bytes, "max_bytes", |limits| &mut limits.bytes)
+    }
+
+    /// The longest body that is kept; a longer one passes through. The default is 1 MiB.
+    #[must_use]
+    pub fn max_entry_bytes(self, bytes: usize) -> Self {
+        self.with_limit(bytes, "max_entry_bytes", |limits| &mut limits.entry_bytes)
+    }
+
+    /// How long past its `max-age` a response may be served. A `stale-if-error` can shorten
+    /// this. The default is one hour.
+    #[must_use]
+    pub fn max_stale(mut self, time: Duration) -> Self {
+        self.edit_rules().max_stale = Span::of(time);
+        self
+    }
+
+    /// Also keeps responses that are marked `private`, and those to a request with
+    /// `Authorization`. They are still served only to the same caller with the same credentials.
+    #[must_use]
+    pub fn store_private(mut self) -> Self {
+        self.edit_rules().stores_private = true;
+        self
+    }
+
+    /// Ends a call this long before its deadline if there is a response to serve instead. The
+    /// default is a tenth of the time left, and at most 100 ms.
+    #[must_use]
+    pub fn reserve(mut self, time: Duration) -> Self {
+        Arc::make_mut(&mut self.settings).reserve = Reserve::Fixed(Span::of(time));
+        self
+    }
+
+    /// Stands in for what `classify` calls a [`Class::Failure`], and keeps only what it calls a
+    /// success; `None` leaves it to the default rules.
+    #[must_use]
+    pub fn classify<F, Res>(self, classify: F) -> LastGoodLayer<Classifier<F>>
+    where
+        F: Fn(Result<&Res, &Error>) -> Option<Class>,
+    {
+        LastGoodLayer { settings: self.settings, classifier: Classifier::new(classify) }
+    }
+
+    label_options!();
+
+    fn with_limit(
+        mut self,
+        value: usize,
+        setting: &'static str,
+        limit: fn(&mut Limits) -> &mut usize,
+    ) -> Self {
+        self.label_mut().require(value > 0, setting, "must be above zero");
+        *limit(&mut self.edit_rules().limits) = value;
+        self
+    }
+
+    /// Other rules get another store, so that a clone never serves what its own would not keep.
+    fn edit_rules(&mut self) -> &mut Settings {
+        let settings = Arc::make_mut(&mut self.settings);
+        settings.store = Arc::new(Mutex::new(Store::new()));
+        settings
+    }
+
+    pub(crate) fn label(&self) -> &Label {
+        &self.settings.label
+    }
+
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        &mut Arc::make_mut(&mut self.settings).label
+    }
+}
+
+impl<S, C: Clone> Layer<S> for LastGoodLayer<C> {
+    type Service = LastGood<S, C>;
+
+    fn layer(&self, inner: S) -> LastGood<S, C> {
+        LastGood { inner, layer: self.clone() }
+    }
+}

@@ -1,0 +1,59 @@
+//! What a request asks of the store.
+
+use http::header::{AUTHORIZATION, HOST, RANGE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Method};
+use sha2::{Digest as _, Sha256};
+
+use super::directives::Directives;
+use crate::base::clock::Tick;
+
+/// Keys are digests, so the store holds no cookie or token, and no key is long.
+pub(super) type Digest = [u8; 32];
+
+/// Digests `parts` so that no other list of parts gives the same.
+pub(super) fn digest<'a>(parts: impl IntoIterator<Item = Option<&'a [u8]>>) -> Digest {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update(part.map_or(u64::MAX, |part| part.len() as u64).to_le_bytes());
+        hasher.update(part.unwrap_or_default());
+    }
+    hasher.finalize().into()
+}
+
+/// The values of each of `names`, with a `None` after each name's.
+pub(super) fn values_of<'a>(
+    headers: &'a HeaderMap,
+    names: &'a [HeaderName],
+) -> impl Iterator<Item = Option<&'a [u8]>> {
+    let values = |name| headers.get_all(name).iter().map(|value| Some(value.as_bytes()));
+    names.iter().flat_map(move |name| values(name).chain([None]))
+}
+
+/// One caller's view of one URI. Credentials count even if `caller` has overlooked them.
+pub(super) fn resource(head: &Parts, caller: &Digest) -> Digest {
+    let uri = head.uri.to_string();
+    let who_and_what = [Some(&caller[..]), Some(uri.as_bytes())];
+    digest(who_and_what.into_iter().chain(values_of(&head.headers, &[HOST, AUTHORIZATION])))
+}
+
+/// A request whose response can be kept and stood in for.
+#[derive(Debug)]
+pub(super) struct Lookup {
+    pub(super) resource: Digest,
+    /// Which of them matter is known only from the response's `Vary`.
+    pub(super) headers: HeaderMap,
+    pub(super) directives: Directives,
+    pub(super) sent: Tick,
+}
+
+impl Lookup {
+    /// Whether the URI and the headers are all that the answer can depend on.
+    pub(super) fn suits(head: &Parts, has_body: bool) -> bool {
+        head.method == Method::GET && !has_body && !head.headers.contains_key(RANGE)
+    }
+
+    pub(super) fn new(resource: Digest, headers: &HeaderMap, sent: Tick) -> Self {
+        Self { resource, headers: headers.clone(), directives: Directives::of(headers), sent }
+    }
+}

@@ -1,0 +1,127 @@
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::sync::Notify;
+use tower::Service;
+use tower_layer::Layer;
+
+use super::body::{Reach, Tamper};
+use super::{FaultFuture, Faults};
+use crate::base::BoxError;
+use crate::base::body::{CoverBody, HeadOnly};
+use crate::base::context::CallContext;
+use crate::base::error::Error;
+use crate::base::label::SettingError;
+use crate::base::request::Request;
+use crate::base::sync::{Mutex, lock};
+
+/// Injects [`Faults`] into the calls that pass through it. It starts with none.
+///
+/// The layer, its clones and their services share their faults, so keep a clone to switch them
+/// while a test runs. With one seed, the same calls meet the same faults.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_curfew::test_util::{FaultLayer, Faults};
+///
+/// let layer = FaultLayer::new(7);
+/// layer.set(Faults::new().latency(1.0, Duration::from_secs(3)).errors(0.1))?;
+/// layer.heal();
+/// # Ok::<(), tower_curfew::SettingError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct FaultLayer<B = HeadOnly> {
+    state: Arc<Mutex<State>>,
+    coverage: PhantomData<B>,
+}
+
+#[derive(Debug)]
+struct State {
+    faults: Faults,
+    random: fastrand::Rng,
+    /// Ends the hangs.
+    changed: Arc<Notify>,
+}
+
+impl FaultLayer {
+    /// A layer that draws its faults from `seed`.
+    pub fn new(seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        let state = State { faults: Faults::new(), random, changed: Arc::default() };
+        Self { state: Arc::new(Mutex::new(state)), coverage: PhantomData }
+    }
+
+    /// Wraps HTTP response bodies, which allows [`Faults::statuses`] and [`Faults::slow_bodies`].
+    #[must_use]
+    pub fn cover_body(self) -> FaultLayer<CoverBody> {
+        FaultLayer { state: self.state, coverage: PhantomData }
+    }
+}
+
+impl<B: Reach> FaultLayer<B> {
+    /// Replaces the faults for calls from now on, and lets hung calls go on.
+    ///
+    /// # Errors
+    ///
+    /// If a rate is not from 0 to 1, or a fault needs `cover_body`. The old faults then stay.
+    pub fn set(&self, faults: Faults) -> Result<(), SettingError> {
+        faults.check(B::COVERS_BODY).map(|()| self.replace(faults))
+    }
+
+    /// Removes all faults, and lets hung calls go on.
+    pub fn heal(&self) {
+        self.replace(Faults::new());
+    }
+
+    fn replace(&self, faults: Faults) {
+        let mut state = lock(&self.state);
+        state.faults = faults;
+        let changed = std::mem::take(&mut state.changed);
+        drop(state);
+        changed.notify_waiters();
+    }
+}
+
+impl<S, B: Clone> Layer<S> for FaultLayer<B> {
+    type Service = Fault<S, B>;
+
+    fn layer(&self, inner: S) -> Fault<S, B> {
+        Fault { inner, layer: self.clone() }
+    }
+}
+
+/// The service of [`FaultLayer`].
+#[derive(Clone, Debug)]
+pub struct Fault<S, B = HeadOnly> {
+    inner: S,
+    layer: FaultLayer<B>,
+}
+
+impl<S, B, Req> Service<Req> for Fault<S, B>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    Req: Request,
+    B: Tamper<S::Response>,
+{
+    type Response = B::Response;
+    type Error = Error;
+    type Future = FaultFuture<S, Req, S::Future, B>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::unready)
+    }
+
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let (context, _) = CallContext::open(&mut request);
+        let (fate, hang) = {
+            let state = &mut *lock(&self.layer.state);
+            let fate = state.faults.draw(&mut state.random);
+            (fate, fate.hangs.then(|| Box::pin(Arc::clone(&state.changed).notified_owned())))
+        };
+        // The readied instance goes with the call, which holds its slot as a slow one would.
+        let unready = self.inner.clone();
+        let readied = std::mem::replace(&mut self.inner, unready);
+        FaultFuture::new(context, fate, hang, readied, request)
+    }
+}
