@@ -2,6 +2,7 @@
 
 mod check;
 mod init;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -21,11 +22,14 @@ enum Command {
     Check(check::Args),
     /// Print a commented policy to start from
     Init,
+    /// Run the real layers through overload scenarios, on virtual time
+    Simulate(Box<simulate::Args>),
 }
 
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Check(args) => check::run(&args),
         Command::Init => init::run(),
+        Command::Simulate(args) => simulate::run(&args),
     }
 }
