@@ -391,6 +391,12 @@ impl Error {
             ErrorKind::Inner if causes::delivery_beneath(self) == Delivery::NotSent => {
                 tonic::Code::Unavailable
             }
+            ErrorKind::Inner
+                if self.0.delivery == Delivery::NotSent
+                    && causes::find::<tonic::Status>(self).is_none() =>
+            {
+                tonic::Code::Unavailable
+            }
             // tonic reads the cause itself.
             ErrorKind::Inner => return,
             kind => i32::from(super::answer::Answer::to(kind).grpc).into(),

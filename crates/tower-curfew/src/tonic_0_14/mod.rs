@@ -1,17 +1,20 @@
 //! The gRPC client preset, for tonic 0.14.
 
+mod channel;
+
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use tower::Service;
+use tower::util::MapErr;
 
+use self::channel::{explain, to_tonic_body};
 use crate::base::BoxError;
 use crate::base::error::Error;
 use crate::base::label::SettingError;
 use crate::layers::grpc_methods::GrpcMethodsLayer;
 use crate::presets::client::{ClientParts, Preset};
 use crate::presets::labelling::Part;
-use crate::presets::outgoing::Outgoing;
 use crate::presets::{Body, ClientBuilder, ClientFuture, HttpClient, Transport};
 
 /// A tonic `Channel` with every protection on. It goes into a generated client in its place.
@@ -90,14 +93,8 @@ impl ClientBuilder<GrpcClient> {
 
     fn around(&mut self, channel: impl Transport<tonic::body::Body>) -> GrpcClient {
         self.options.join(&mut self.labelling);
+        let channel = MapErr::new(channel, explain);
         GrpcClient { http: self.assemble(channel, to_tonic_body), methods: self.options.clone() }
-    }
-}
-
-fn to_tonic_body(body: Outgoing) -> tonic::body::Body {
-    match body {
-        Outgoing::Streamed(stream) => tonic::body::Body::new(stream),
-        whole => tonic::body::Body::new(Body::from(whole)),
     }
 }
 

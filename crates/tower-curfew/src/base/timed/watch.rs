@@ -14,6 +14,7 @@ use crate::base::error::{Delivery, Error};
 use crate::base::event::{Ending, EventKind};
 use crate::base::frame::flag;
 use crate::base::label::Label;
+use crate::base::marks::StreamDeadline;
 use crate::base::request::Request;
 use crate::base::signal::{Signal, TimeoutInfo};
 use crate::base::timer::Timer;
@@ -32,13 +33,15 @@ pub struct TimeWatch {
     reported: bool,
 }
 
-/// What only a call that is ending badly, or whose body stalls, needs.
+/// What only a call that is ending badly, whose body stalls, or that is a long stream, needs.
 #[derive(Default)]
 struct Rare {
     error: Option<Error>,
     // In a mutex only so that bodies stay `Sync`.
     hook: Option<Mutex<HookFuture>>,
     body_timer: Option<Pin<Box<Timer>>>,
+    /// The caller's deadline for a long gRPC stream.
+    stream_deadline: Option<Tick>,
 }
 
 impl TimeWatch {
@@ -78,6 +81,11 @@ impl TimeWatch {
         };
         if wants_signal {
             watch.make_signal(request);
+        }
+        if watch.context.is_long_stream() && watch.context.is_grpc() {
+            let callers = request.extension().map(|&StreamDeadline(at)| at);
+            watch.rare.get_or_insert_default().stream_deadline =
+                callers.filter(|&at| at != Tick::NEVER);
         }
         watch
     }
@@ -126,6 +134,17 @@ impl TimeWatch {
             signal.expire_at(self.context.deadline());
         }
         self.name_signal();
+    }
+
+    /// Once a long gRPC stream has its head, leaves it with its caller's deadline alone. The
+    /// protocol makes that one cover any stream, and a plain tonic server does not enforce it.
+    #[inline(always)]
+    pub(crate) fn keep_stream_deadline(&mut self) {
+        if let Some(at) = self.rare.as_ref().and_then(|rare| rare.stream_deadline) {
+            self.context.frame.set(flag::LONG_STREAM, false);
+            self.extend_to(at.since(self.started));
+            self.owns_deadline = false;
+        }
     }
 
     fn info(&self) -> TimeoutInfo {

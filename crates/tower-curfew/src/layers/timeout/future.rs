@@ -41,6 +41,10 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut timed = self.project().timed;
         let response = ready!(timed.as_mut().poll(cx))?;
-        Poll::Ready(Ok(B::cover(response, timed.watch())))
+        let watch = timed.watch();
+        if let Some(watch) = watch {
+            watch.keep_stream_deadline();
+        }
+        Poll::Ready(Ok(B::cover(response, watch)))
     }
 }

@@ -1,0 +1,34 @@
+//! Between the stack and a tonic `Channel`.
+
+use tonic::{ConnectError, Status, TimeoutExpired};
+
+use crate::base::error::{Delivery, Error};
+use crate::base::{BoxError, causes};
+use crate::presets::Body;
+use crate::presets::outgoing::Outgoing;
+
+pub(super) fn to_tonic_body(body: Outgoing) -> tonic::body::Body {
+    match body {
+        Outgoing::Streamed(stream) => tonic::body::Body::new(stream),
+        whole => tonic::body::Body::new(Body::from(whole)),
+    }
+}
+
+/// Says what tonic's own errors mean, which layers that do not depend on tonic cannot see.
+pub(super) fn explain(error: impl Into<BoxError>) -> BoxError {
+    let error = error.into();
+    if causes::find::<Error>(&*error).is_some() {
+        return error;
+    }
+    if causes::find::<ConnectError>(&*error).is_some() {
+        return Error::new(error, Delivery::NotSent).into();
+    }
+    if causes::find::<TimeoutExpired>(&*error).is_some() {
+        // `Endpoint::timeout` passed, which tonic would report as CANCELLED.
+        let mut status = Status::deadline_exceeded("the channel's timeout passed");
+        let timed_out = std::io::Error::new(std::io::ErrorKind::TimedOut, error);
+        status.set_source(std::sync::Arc::new(timed_out));
+        return status.into();
+    }
+    error
+}
