@@ -13,6 +13,7 @@ use crate::layers::deadline::DeadlineLayer;
 use crate::layers::grpc_methods::GrpcMethodsLayer;
 use crate::layers::hedge::HedgeLayer;
 use crate::layers::propagate::PropagateLayer;
+use crate::layers::rate_limit::RateLimitLayer;
 use crate::layers::replay::ReplayLayer;
 use crate::layers::retry::RetryLayer;
 use crate::layers::timeout::TimeoutLayer;
@@ -82,6 +83,7 @@ parts! {
     GrpcMethodsLayer<>,
     HedgeLayer<C>,
     PropagateLayer<>,
+    RateLimitLayer<K>,
     ReplayLayer<>,
     RetryLayer<C>,
     TimeoutLayer<L, R, B>,

@@ -13,6 +13,7 @@ use crate::base::label::SettingError;
 use crate::base::limit::FixedLimit;
 use crate::layers::bulkhead::BulkheadLayer;
 use crate::layers::deadline::{DeadlineLayer, DeadlineService};
+use crate::layers::rate_limit::RateLimitLayer;
 
 type Admission<K = Unkeyed> = BulkheadLayer<K, CoverBody>;
 
@@ -97,6 +98,16 @@ impl<L, R, A> ServerBuilder<L, R, A> {
     #[must_use]
     pub fn deadline<L2>(self, deadline: DeadlineLayer<L2>) -> ServerBuilder<L2, R, A> {
         let Self { labelling, layer: ServerLayer { rate_limit, bulkhead, .. } } = self;
+        ServerBuilder { labelling, layer: ServerLayer { deadline, rate_limit, bulkhead } }
+    }
+
+    /// Answers 429 to requests over this rate, before they take a place in the bulkhead.
+    #[must_use]
+    pub fn rate_limit<K>(
+        self,
+        rate_limit: RateLimitLayer<K>,
+    ) -> ServerBuilder<L, RateLimitLayer<K>, A> {
+        let Self { labelling, layer: ServerLayer { deadline, bulkhead, .. } } = self;
         ServerBuilder { labelling, layer: ServerLayer { deadline, rate_limit, bulkhead } }
     }
 

@@ -9,7 +9,8 @@ use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep};
 use tower_curfew::{
     Body, BreakerState, Budget, BulkheadLayer, CircuitBreakerLayer, Class, ErrorKind, Event,
-    HedgeLayer, HttpClient, PropagateLayer, ReplayLayer, RetryLayer, TimeoutHeader, TimeoutLayer,
+    HedgeLayer, HttpClient, PropagateLayer, RateLimitLayer, ReplayLayer, RetryLayer, TimeoutHeader,
+    TimeoutLayer,
 };
 
 use crate::upstream::*;
@@ -146,4 +147,15 @@ async fn a_hedge_pays_from_the_retrys_budget() {
     assert_eq!((started.elapsed(), upstream.count()), (ms(110), 2));
     client.get(URL).await.unwrap();
     assert_eq!((started.elapsed(), upstream.count()), (ms(5110), 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_limit_counts_retries_and_is_kept_for_each_host() {
+    let upstream = Upstream::default();
+    let client = stock().retry(steady_retry(3)).rate_limit(RateLimitLayer::new(2, 60 * SECOND));
+    let client = client.build(upstream.statuses(&[503, 503, 200])).unwrap();
+    let error = client.get(URL).await.unwrap_err();
+    assert_eq!((error.kind(), error.stack()), (ErrorKind::RateLimited, Some("stock")));
+    assert_eq!(upstream.count(), 2);
+    assert_eq!(client.get("http://other.test/").await.unwrap().status(), 200);
 }

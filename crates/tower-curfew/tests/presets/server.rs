@@ -7,7 +7,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
-use tower_curfew::{Body, BulkheadLayer, DeadlineLayer, Event, ServerLayer};
+use tower_curfew::{Body, BulkheadLayer, DeadlineLayer, Event, RateLimitLayer, ServerLayer};
 
 use crate::upstream::*;
 
@@ -88,4 +88,20 @@ fn a_bad_setting_is_refused_by_build() {
     assert!(ServerLayer::builder("orders", Duration::ZERO).build().is_err());
     let builder = ServerLayer::builder("orders", SECOND).bulkhead(BulkheadLayer::new(0));
     assert_eq!(builder.build().unwrap_err().setting(), "limit");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_limit_answers_429_for_each_key() {
+    let by_path = |request: &Request<Body>| request.uri().path().to_owned();
+    let rate = RateLimitLayer::new(1, 60 * SECOND).per_key(by_path);
+    let layer = ServerLayer::builder("orders", SECOND).rate_limit(rate).build().unwrap();
+    let server = layer.layer(Upstream::default().statuses(&[200]));
+    for (path, expected, retry_after) in
+        [("/a", 200, None), ("/a", 429, Some(60)), ("/b", 200, None)]
+    {
+        let request = Request::get(path).body(Body::empty()).unwrap();
+        let response = server.clone().oneshot(request).await.unwrap();
+        assert_eq!(response.status(), expected);
+        assert_eq!(response.headers().get("retry-after"), retry_after.map(u32::into).as_ref());
+    }
 }

@@ -77,6 +77,7 @@ impl Plan<'_> {
             retry: Some(retry),
             hedge: None,
             breaker: Some(breaker),
+            rate_limit: None,
             bulkhead: Some(bulkhead),
             attempt,
             covers_body: false,
@@ -93,8 +94,17 @@ impl Plan<'_> {
 
     /// Any choice of parts, at the price of one allocation a call for each.
     fn piece_by_piece(&self, wire: Inner) -> Inner {
-        let ClientParts { total, retry, hedge, breaker, bulkhead, attempt, covers_body, .. } =
-            self.parts.clone();
+        let ClientParts {
+            total,
+            retry,
+            hedge,
+            breaker,
+            rate_limit,
+            bulkhead,
+            attempt,
+            covers_body,
+            ..
+        } = self.parts.clone();
         let hook = self.hooks.classify.clone();
         let classify = move |outcome: Result<&Response<Body>, &Error>| -> Option<Class> {
             (hook.as_ref()?.0)(outcome)
@@ -107,6 +117,9 @@ impl Plan<'_> {
         };
         if let Some(bulkhead) = bulkhead {
             stack = boxing_bodies(bulkhead.in_modes::<_, CoverBody>(self.keying).layer(stack));
+        }
+        if let Some(rate_limit) = rate_limit {
+            stack = Erased::new(rate_limit.in_modes(self.keying).layer(stack));
         }
         if let Some(breaker) = breaker {
             let breaker = breaker.classify(classify.clone()).in_modes::<_, CoverBody>(self.keying);

@@ -15,6 +15,7 @@ use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
 use crate::layers::hedge::HedgeLayer;
 use crate::layers::propagate::PropagateLayer;
+use crate::layers::rate_limit::RateLimitLayer;
 use crate::layers::replay::ReplayLayer;
 use crate::layers::retry::RetryLayer;
 use crate::layers::timeout::TimeoutLayer;
@@ -131,6 +132,13 @@ impl<C: Preset> ClientBuilder<C> {
     #[must_use]
     pub fn without_breaker(mut self) -> Self {
         self.parts.breaker = None;
+        self
+    }
+
+    /// Limits the rate of attempts, retries and hedges included.
+    #[must_use]
+    pub fn rate_limit(mut self, rate_limit: RateLimitLayer) -> Self {
+        self.parts.rate_limit = Some(rate_limit);
         self
     }
 

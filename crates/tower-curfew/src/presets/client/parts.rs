@@ -6,6 +6,7 @@ use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
 use crate::layers::hedge::HedgeLayer;
 use crate::layers::propagate::PropagateLayer;
+use crate::layers::rate_limit::RateLimitLayer;
 use crate::layers::replay::ReplayLayer;
 use crate::layers::retry::RetryLayer;
 use crate::layers::timeout::TimeoutLayer;
@@ -25,6 +26,7 @@ pub(crate) struct ClientParts {
     pub(crate) retry: Option<RetryLayer>,
     pub(crate) hedge: Option<HedgeLayer>,
     pub(crate) breaker: Option<CircuitBreakerLayer>,
+    pub(crate) rate_limit: Option<RateLimitLayer>,
     pub(crate) bulkhead: Option<BulkheadLayer>,
     pub(crate) attempt: TimeoutLayer,
     pub(crate) propagate: Option<PropagateLayer>,
@@ -42,6 +44,7 @@ impl ClientParts {
             retry: Some(RetryLayer::default()),
             hedge: None,
             breaker: Some(CircuitBreakerLayer::new()),
+            rate_limit: None,
             bulkhead: Some(BulkheadLayer::default()),
             attempt: TimeoutLayer::new(ATTEMPT_LIMIT),
             propagate: Some(PropagateLayer::new()),
@@ -68,6 +71,7 @@ impl Part for ClientParts {
         self.retry.join(preset);
         self.hedge.join(preset);
         self.breaker.join(preset);
+        self.rate_limit.join(preset);
         self.bulkhead.join(preset);
         self.attempt.join(preset);
         self.propagate.join(preset);
