@@ -13,7 +13,7 @@ use crate::base::budget;
 use crate::base::classify::{Class, Classify, DefaultClassifier, Verdict};
 use crate::base::clock::{Now, Span, Tick};
 use crate::base::context::CallContext;
-use crate::base::error::{Delivery, Error};
+use crate::base::error::{Delivery, Error, ErrorKind};
 use crate::base::event::{EventKind, Withheld};
 use crate::base::frame::flag;
 use crate::base::marks::GaveUp;
@@ -249,7 +249,8 @@ impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
         let mut now = Now::UNREAD;
         if let Err(error) = ready!(self.poll_turn(&mut now, cx)) {
             let has_retried = self.history.as_ref().is_some_and(|history| history.attempts > 1);
-            let ended = self.finish::<S::Response>(Err(error), None, has_retried);
+            let gave_up = has_retried && error.kind() != ErrorKind::Cancelled;
+            let ended = self.finish::<S::Response>(Err(error), None, gave_up);
             return Poll::Ready(ended.map(drop));
         }
         let history = self.history.get_or_insert_default();
