@@ -4,4 +4,23 @@
 #[path = "../contract/mod.rs"]
 mod contract;
 
+mod backoff;
+mod breaker;
+mod breaker_cuts;
+mod breaker_keys;
+mod budget;
 mod contracts;
+mod cooperative;
+mod cover_body;
+mod deadline;
+mod errors;
+mod give_up;
+mod other_callers;
+mod propagate;
+mod properties;
+mod replay;
+mod retry;
+mod scope;
+mod streams;
+mod support;
+mod timeout;
