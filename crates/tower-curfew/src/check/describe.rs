@@ -7,10 +7,12 @@ use super::{Outline, Role, Step};
 use crate::base::keyed::{PerAuthority, PerKey, Unkeyed};
 use crate::base::label::Label;
 use crate::base::limit::FixedLimit;
+use crate::layers::rate_limit::Rate;
 use crate::presets::client::ClientParts;
 use crate::{
-    BulkheadLayer, CircuitBreakerLayer, DeadlineLayer, HedgeLayer, HttpClient, PropagateLayer,
-    ReplayLayer, RetryLayer, ServerLayer, TimeoutLayer,
+    BulkheadLayer, CircuitBreakerLayer, DeadlineLayer, FallbackLayer, GrpcMethodsLayer, HedgeLayer,
+    HttpClient, IdempotencyKeyLayer, LastGoodLayer, PropagateLayer, RateLimitLayer, ReplayLayer,
+    RetryLayer, ServerLayer, TimeoutLayer,
 };
 
 /// What a [`Check`](super::Check) takes: a preset, a stack from a policy, one of this crate's
@@ -47,8 +49,13 @@ layers! {
     [K: KeyMode, B] BulkheadLayer<K, B>,
     [C, K: KeyMode, B] CircuitBreakerLayer<C, K, B>,
     [] DeadlineLayer,
+    [A, C] FallbackLayer<A, C>,
+    [] GrpcMethodsLayer,
     [C] HedgeLayer<C>,
+    [] IdempotencyKeyLayer,
+    [C] LastGoodLayer<C>,
     [] PropagateLayer,
+    [K: KeyMode] RateLimitLayer<K>,
     [] ReplayLayer,
     [C] RetryLayer<C>,
     [R, B] TimeoutLayer<FixedLimit, R, B>,
@@ -117,10 +124,23 @@ impl Describe for DeadlineLayer {
     }
 }
 
-impl Describe for PropagateLayer {
-    fn role(&self) -> Role {
-        Role::Propagate
-    }
+/// Layers of which the rules need to know only where they stand.
+macro_rules! fixed_roles {
+    ($([$($modes:tt)*] $layer:ty => $role:ident),* $(,)?) => {$(
+        impl<$($modes)*> Describe for $layer {
+            fn role(&self) -> Role {
+                Role::$role
+            }
+        }
+    )*};
+}
+
+fixed_roles! {
+    [A, C] FallbackLayer<A, C> => StandIn,
+    [] GrpcMethodsLayer => GrpcMethods,
+    [] IdempotencyKeyLayer => IdempotencyKey,
+    [C] LastGoodLayer<C> => StandIn,
+    [] PropagateLayer => Propagate,
 }
 
 impl Describe for ReplayLayer {
@@ -171,6 +191,14 @@ impl<K: KeyMode, B> Describe for BulkheadLayer<K, B> {
     }
 }
 
+impl<K: KeyMode> Describe for RateLimitLayer<K> {
+    fn role(&self) -> Role {
+        let settings = self.settings();
+        let (Rate { calls, per, burst }, max_wait) = (settings.rate, settings.max_wait);
+        Role::RateLimit { calls, per, burst, max_wait, is_keyed: K::IS_KEYED }
+    }
+}
+
 impl<R: Sealed, A: Sealed> Sealed for ServerLayer<FixedLimit, R, A> {
     fn outline(&self) -> Outline {
         joined([self.deadline.outline(), self.rate_limit.outline(), self.bulkhead.outline()])
@@ -183,6 +211,7 @@ impl Sealed for ClientParts {
             self.replay.outline(),
             self.total.outline(),
             self.retry.outline(),
+            self.hedge.outline(),
             self.breaker.outline(),
             self.bulkhead.outline(),
             self.attempt.outline(),

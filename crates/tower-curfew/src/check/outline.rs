@@ -166,13 +166,14 @@ impl fmt::Display for Role {
             }
             Self::Replay(limit) => write!(f, "keeps {limit} bytes of a request body"),
             Self::Retry(Retries { most, backoff, budget, .. }) => {
-                let count = most.map_or("unlimited".into(), |most| most.to_string());
+                let count =
+                    most.map_or("unlimited retries".into(), |n| counted(n, "retry", "retries"));
                 let longest = shown(&backoff.longest(most.unwrap_or(u32::MAX).max(1)));
-                write!(f, "{count} retries, waits of up to {longest}, {}", paid(budget))
+                write!(f, "{count}, waits of up to {longest}, {}", paid(budget))
             }
             Self::Hedge(Hedges { most, min_delay, percentile, budget }) => {
                 let delay = percentile.map_or(shown(min_delay).to_string(), |p| format!("p{p}"));
-                write!(f, "{most} hedges after {delay}, {}", paid(budget))
+                write!(f, "{} after {delay}, {}", counted(*most, "hedge", "hedges"), paid(budget))
             }
             Self::Breaker { rules, is_keyed } => {
                 write!(
@@ -195,6 +196,10 @@ impl fmt::Display for Role {
             Self::GrpcMethods => f.write_str("marks gRPC methods"),
         }
     }
+}
+
+fn counted(count: u32, one: &str, several: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { several })
 }
 
 fn triggers(rules: &Rules) -> String {

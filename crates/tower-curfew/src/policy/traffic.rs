@@ -17,6 +17,10 @@ impl Traffic {
     pub(super) fn read(mut table: Table<'_>) -> Result<Self> {
         let rate: Option<f64> = table.get("rate")?;
         let workers = table.get("workers")?;
+        // TOML reads `p99.9` as the key `9` of a table `p99`.
+        if table.entries().iter().any(|(key, value)| *key == "p99" && value.as_table().is_some()) {
+            return Err(table.error("p99", "is a table; p99.9 is spelt `p999`"));
+        }
         let mut times = [("p50", None), ("p99", None), ("p999", None), ("caller_budget", None)];
         for (key, time) in &mut times {
             *time = table.get(key)?;

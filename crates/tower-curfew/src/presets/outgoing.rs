@@ -1,11 +1,15 @@
 //! A request body that retry and hedge can copy.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::Request;
+use http_body::{Frame, SizeHint};
 
 use super::body::Body;
+use crate::base::error::Error;
 use crate::base::event::Withheld;
 use crate::base::recording::{Recording, Replayable};
 use crate::layers::replay::{ReplayBody, ReplayLayer};
@@ -40,6 +44,37 @@ impl From<Outgoing> for Body {
         match body {
             Outgoing::Whole(data) => data.into(),
             Outgoing::Streamed(stream) => Self::new(stream),
+        }
+    }
+}
+
+/// For a layer that looks at a request's body. A transport gets a [`Body`].
+impl http_body::Body for Outgoing {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match self.get_mut() {
+            Self::Whole(data) if data.is_empty() => Poll::Ready(None),
+            Self::Whole(data) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(data))))),
+            Self::Streamed(stream) => Pin::new(stream).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Whole(data) => data.is_empty(),
+            Self::Streamed(stream) => stream.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(data) => SizeHint::with_exact(data.len() as u64),
+            Self::Streamed(stream) => stream.size_hint(),
         }
     }
 }

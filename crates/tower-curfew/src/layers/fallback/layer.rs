@@ -68,7 +68,7 @@ impl<F> FallbackLayer<FallbackRequestFn<F>> {
 }
 
 impl<A> FallbackLayer<A> {
-    fn of(source: A) -> Self {
+    pub(crate) fn of(source: A) -> Self {
         let label = Label::new("fallback");
         let settings = Settings { label, reserve: Reserve::Share, skip_below: Span::ZERO };
         Self { settings: Arc::new(settings), source, classifier: DefaultClassifier }

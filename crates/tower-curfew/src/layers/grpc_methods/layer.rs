@@ -107,6 +107,10 @@ impl GrpcMethodsLayer {
         }
     }
 
+    pub(crate) fn label(&self) -> &Label {
+        &self.settings.label
+    }
+
     pub(crate) fn label_mut(&mut self) -> &mut Label {
         &mut Arc::make_mut(&mut self.settings).label
     }

@@ -145,6 +145,15 @@ impl<C> LastGoodLayer<C> {
         settings
     }
 
+    /// Takes over `old`'s responses, if they were kept under the same rules.
+    #[cfg(feature = "serde")]
+    pub(crate) fn keep_state_of(&mut self, old: &Self) {
+        let rules = |of: &Settings| (of.limits, of.max_stale, of.stores_private);
+        if rules(&self.settings) == rules(&old.settings) {
+            Arc::make_mut(&mut self.settings).store = Arc::clone(&old.settings.store);
+        }
+    }
+
     pub(crate) fn label(&self) -> &Label {
         &self.settings.label
     }

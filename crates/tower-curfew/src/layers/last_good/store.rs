@@ -11,7 +11,7 @@ use super::lookup::{Digest, Lookup};
 /// The most responses kept for one caller and URI, which differ by `Vary`.
 const MOST_VARIANTS: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Limits {
     pub(super) entries: usize,
     pub(super) bytes: usize,

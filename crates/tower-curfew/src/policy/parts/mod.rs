@@ -6,7 +6,9 @@ mod bulkhead;
 mod hedge;
 mod marks;
 mod options;
+mod rate_limit;
 mod retry;
+mod stand_in;
 mod time;
 
 use std::any::Any;
@@ -77,6 +79,9 @@ const KINDS: &[(&str, Read)] = &[
     ("hedge", hedge::read),
     ("breaker", breaker::read),
     ("bulkhead", bulkhead::read),
+    ("rate_limit", rate_limit::read),
+    ("fallback", stand_in::read_fallback),
+    ("last_good", stand_in::read_last_good),
     ("idempotency_key", marks::read_idempotency_key),
     ("grpc_methods", marks::read_grpc_methods),
 ];
