@@ -32,7 +32,7 @@ pub struct Verdict {
 
 impl Verdict {
     pub(super) const SUCCESS: Self = Self { class: Class::Success, transient: false };
-    pub(super) const NEUTRAL: Self = Self { class: Class::Neutral, transient: false };
+    pub(crate) const NEUTRAL: Self = Self { class: Class::Neutral, transient: false };
     pub(super) const BUSY: Self = Self { class: Class::Neutral, transient: true };
     const FAULT: Self = Self { class: Class::Failure, transient: false };
     pub(super) const OUTAGE: Self = Self { class: Class::Failure, transient: true };

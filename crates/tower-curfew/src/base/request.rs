@@ -131,6 +131,11 @@ pub trait Request: Sized {
     fn carry_deadline(&mut self, deadline: Deadline);
     fn repeat(&self) -> Repeat;
 
+    /// Whether its HTTP method may change something, even if it is idempotent.
+    fn has_unsafe_method(&self) -> bool {
+        false
+    }
+
     fn headers(&self) -> Option<&HeaderMap> {
         None
     }
@@ -259,6 +264,11 @@ impl<B> Request for http::Request<B> {
             }
             _ => Repeat::Never,
         }
+    }
+
+    #[inline]
+    fn has_unsafe_method(&self) -> bool {
+        !self.method().is_safe()
     }
 
     #[inline]

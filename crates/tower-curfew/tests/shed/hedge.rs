@@ -163,6 +163,21 @@ async fn a_fast_failure_does_not_beat_a_running_attempt() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_is_not_answered_by_the_conflict_with_its_own_copy() {
+    for (method, conflict) in [("DELETE", 404), ("DELETE", 410), ("PUT", 409), ("PUT", 412)] {
+        let write = || request(method, "/", &[]);
+        let outcome =
+            race(at_100().max_hedges(2), write(), &[OK.after(300), status(conflict)]).await;
+        assert_eq!(outcome, ("1".into(), 300, vec![0, 100]), "{conflict}");
+        let outcome = race(at_100(), write(), &[status(conflict).after(150), OK.after(90)]).await;
+        assert_eq!(outcome, ("2".into(), 190, vec![0, 100]), "{conflict}");
+        let outcome = race(at_100().hedge_failures(), write(), &[status(conflict)]).await;
+        assert_eq!(outcome, ("1".into(), 0, vec![0]), "{conflict}");
+    }
+    assert_eq!(race(at_100(), get(), &[HANG, status(404)]).await.1, 100);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fatal_status_cancels_the_rest() {
     const INTERNAL: Reply = OK.with(&[("grpc-status", "13")]);
     let outcome = race(at_100().max_hedges(3), idempotent_grpc(), &[HANG, INTERNAL]).await;
@@ -219,11 +234,31 @@ async fn pushback_delays_or_ends_hedging() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn pushback_stops_a_hedge_that_is_waiting_for_readiness() {
+    let busy = status(503).with(&[("retry-after", "5")]).after(150);
+    let dependency = Dependency::new([OK.after(900), busy]);
+    let stack = ServiceBuilder::new().layer(at_100().max_hedges(2)).concurrency_limit(2);
+    stack.service(dependency.clone()).oneshot(get()).await.unwrap();
+    assert_eq!(dependency.times(), [0, 100]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retry_obeys_a_mark_that_only_the_hedge_saw() {
     let marked = status(503).with(&[("x-should-retry", "false")]);
     let dependency = Dependency::new([status(503).after(200), marked]);
     (RetryLayer::new(3), at_100()).layer(dependency.clone()).oneshot(get()).await.unwrap();
     assert_eq!(dependency.times(), [0, 100]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_knows_of_a_write_that_only_the_hedge_saw() {
+    let work = service_fn(|(): ()| async {
+        let is_first = Attempt::current().number() == 1;
+        sleep(ms(200)).await;
+        Err::<(), _>(if is_first { write_of_unknown_outcome().await } else { "down".into() })
+    });
+    let error = (RetryLayer::new(3), at_100()).layer(work).oneshot(()).await.unwrap_err();
+    assert_eq!(error.attempts(), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use http_body::Body;
 use http_body_util::{BodyExt, Full};
 use tokio::time::{Instant, sleep};
-use tower::Service;
-use tower_curfew::{Attempt, BoxError, Deadline, Event, EventKind, Listener, Signal};
+use tower::{Layer, Service, ServiceExt};
+use tower_curfew::{Attempt, BoxError, Deadline, Event, EventKind, Listener, Signal, TimeoutLayer};
 
 pub type Request = http::Request<Full<Bytes>>;
 pub type Response = http::Response<Full<Bytes>>;
@@ -146,6 +146,12 @@ impl Service<Request> for Dependency {
             Ok(head.body(number.to_string().into())?)
         })
     }
+}
+
+/// A nested call that fails so that nobody knows whether its write was applied.
+pub async fn write_of_unknown_outcome() -> BoxError {
+    let client = TimeoutLayer::new(SECOND).layer(Dependency::new([RESET]));
+    client.oneshot(request("POST", "/", &[])).await.unwrap_err().into()
 }
 
 /// Keeps each event but `Called`, as its `Debug` text.

@@ -32,6 +32,8 @@ pub(super) struct Race<S, Req, C> {
     delivery: Delivery,
     /// An outcome that the caller will not see said not to try again.
     saw_give_up_mark: bool,
+    /// One attempt can change what the others find.
+    is_write: bool,
 }
 
 struct NextHedge<S, Req> {
@@ -47,20 +49,21 @@ struct NextHedge<S, Req> {
 impl<S, Req, C> Race<S, Req, C> {
     /// A call that gets one attempt at most.
     pub(super) fn unhedged(context: CallContext, layer: HedgeLayer<C>) -> Self {
-        let delivery = Delivery::NotSent;
-        Self { context, layer, next: None, started: None, delivery, saw_give_up_mark: false }
+        let (delivery, saw_give_up_mark, is_write) = (Delivery::NotSent, false, false);
+        Self { context, layer, next: None, started: None, delivery, saw_give_up_mark, is_write }
     }
+}
 
+impl<S, Req: Request + Clone, C> Race<S, Req, C> {
     /// Lets the call that starts `now` be hedged with copies of `spare`.
     pub(super) fn allow_hedges(&mut self, service: S, spare: Req, now: Tick) {
         let (delay, hedges_left) = (self.layer.settings.delay(), self.layer.settings.max_hedges);
         let due = now.plus(delay);
         self.started = Some(now);
+        self.is_write = spare.has_unsafe_method();
         self.next = Some(NextHedge { service, spare, due, delay, hedges_left, is_paid: false });
     }
-}
 
-impl<S, Req: Request + Clone, C> Race<S, Req, C> {
     /// Takes an attempt's outcome, and gives it back if it ends the call.
     #[inline]
     pub(super) fn judge<Res>(
@@ -78,11 +81,13 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         if self.delivery != Delivery::Unknown && delivery != Delivery::NotSent {
             self.delivery = delivery;
         }
-        let ends_call = if verdict.class == Class::Success {
+        let head = result.as_ref().ok().and_then(Req::Protocol::head);
+        let ends_call = if others_run && self.is_write && head.is_some_and(may_blame_a_copy) {
+            !self.outlasts(Verdict::NEUTRAL, head, None, others_run)
+        } else if verdict.class == Class::Success {
             self.record_success();
             true
         } else {
-            let head = result.as_ref().ok().and_then(Req::Protocol::head);
             !self.outlasts(verdict, head, result.as_ref().err(), others_run)
         };
         if ends_call && others_run {
@@ -115,13 +120,19 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         others_run: bool,
     ) -> bool {
         let is_marked = advice::is_marked(&self.context, head, error);
-        let may_have_written = error.is_some_and(Error::reports_unknown_write)
-            && self.next.as_ref().is_some_and(|next| next.spare.repeat() != Repeat::Freely);
-        if is_marked || may_have_written || !verdict.transient {
-            self.next = None;
+        let reports_write = error.is_some_and(Error::reports_unknown_write);
+        if reports_write {
+            // A retry layer outside must hear of it, whichever outcome ends the call.
+            self.context.frame.set(flag::DROPPED_WRITE, true);
         }
         let now = Tick::now();
         let wait = advice::requested_wait(head, error).map_or(Span::ZERO, Span::of);
+        self.next.take_if(|next| {
+            let may_have_written = reports_write && next.spare.repeat() != Repeat::Freely;
+            // One that is paid for is in line for the service, and would hold a slot as it waited.
+            let cannot_wait = next.is_paid && wait != Span::ZERO;
+            is_marked || !verdict.transient || may_have_written || cannot_wait
+        });
         let hurries = self.layer.settings.hedges_failures;
         if let Some(next) = &mut self.next {
             let planned = if hurries { now } else { next.due };
@@ -232,6 +243,11 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         }
         self.context.conclude(result.map_err(|error| error.with_delivery(self.delivery)))
     }
+}
+
+/// Whether a write may have got this answer only because another attempt of it came first.
+fn may_blame_a_copy(head: Head<'_>) -> bool {
+    matches!(head.status.as_u16(), 404 | 409 | 410 | 412)
 }
 
 #[inline]
