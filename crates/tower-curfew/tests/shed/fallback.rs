@@ -3,13 +3,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use tokio::time::sleep;
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
 use tower_curfew::mode::FallbackValue;
 use tower_curfew::{
     BoxError, BreakerState, CircuitBreakerLayer, Class, Deadline, DeadlineLayer, Delivery, Error,
-    ErrorKind, FallbackInfo, FallbackLayer, RateLimitLayer, RetryLayer, Signal, TimeoutLayer,
+    ErrorKind, FallbackInfo, FallbackLayer, RateLimitLayer, ReplayBody, ReplayLayer, RetryLayer,
+    Signal, TimeoutLayer,
 };
 
 use crate::support::*;
@@ -152,9 +154,14 @@ async fn after_the_deadline_a_value_answers_but_no_closure_starts() {
     let service = spare().reserve(Duration::ZERO).layer(Dependency::new([HANG]));
     assert_eq!(answer(service, get_within(SECOND)).await, ("spare".into(), 1000));
 
+    let service = spare().layer(Dependency::new([OK]));
+    assert_eq!(answer(service, get_within(Duration::ZERO)).await, ("spare".into(), 0));
+
     let closure = FallbackLayer::new(|_| async { Ok(Response::default()) }).reserve(Duration::ZERO);
-    let error = closure.layer(Dependency::new([HANG])).oneshot(get_within(SECOND)).await;
-    assert_eq!(error.unwrap_err().kind(), ErrorKind::DeadlineExceeded);
+    for left in [SECOND, Duration::ZERO] {
+        let error = closure.layer(Dependency::new([HANG])).oneshot(get_within(left)).await;
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::DeadlineExceeded);
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,6 +171,18 @@ async fn the_closure_gets_the_request_and_the_status() {
     });
     let service = layer.layer(Dependency::new([status(502)]));
     assert_eq!(answer(service, request("GET", "/stock", &[])).await.0, "/stock Some(502)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_closure_can_read_a_streamed_body_after_retries() {
+    type Upload = http::Request<ReplayBody<Full<Bytes>>>;
+    let echo = FallbackLayer::with_request(|upload: Upload, _| async {
+        Ok(Response::new(upload.into_body().collect().await?.to_bytes().into()))
+    });
+    let refusing = service_fn(|_: Upload| async { Err::<Response, _>("refused") });
+    let service = (ReplayLayer::new(100), echo, RetryLayer::new(1)).layer(refusing);
+    let upload = request("PUT", "/", &[]).map(|_| "unread".into());
+    assert_eq!(answer(service, upload).await.0, "unread");
 }
 
 #[tokio::test(start_paused = true)]
@@ -182,6 +201,13 @@ async fn a_failed_fallback_does_not_call_a_sent_write_unsent() {
     let service = (RetryLayer::new(3), layer).layer(dependency.clone());
     let error = service.oneshot(request("POST", "/", &[])).await.unwrap_err();
     assert_eq!((error.delivery(), dependency.calls().len()), (Delivery::Unknown, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_fallback_does_not_hide_a_nested_write_from_a_retry() {
+    let work = service_fn(|(): ()| async { Err::<(), _>(write_of_unknown_outcome().await) });
+    let stack = (RetryLayer::new(3), FallbackLayer::new(|_| async { Err("down too".into()) }));
+    assert_eq!(stack.layer(work).oneshot(()).await.unwrap_err().attempts(), 1);
 }
 
 #[tokio::test(start_paused = true)]

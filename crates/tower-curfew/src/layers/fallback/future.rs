@@ -98,6 +98,10 @@ where
             let status = outcome.as_ref().ok().and_then(P::head).map(|head| head.status);
             let info = FallbackInfo { error: outcome.err(), status, was_skipped };
             let delivery = info.error().map_or(Delivery::Unknown, Error::delivery);
+            if info.error().is_some_and(Error::reports_unknown_write) {
+                // A retry layer outside must hear of it, should the fallback fail too.
+                context.frame.set(flag::DROPPED_WRITE, true);
+            }
             layer.label().emit(Some(context), EventKind::FellBack { skipped: was_skipped });
             let answer = context.enter(|| layer.source.start(kept, info));
             this.stage.set(Stage::FallingBack { answer, timer: Timer::default(), delivery });

@@ -61,6 +61,7 @@ where
         context.open_span(SpanKind::Layer, self.layer.label());
         let kept = A::keep(&request);
         let plan = match context.refusal(self.layer.label(), &mut now) {
+            Some(expired) if expired.is_timeout() => Err(Stage::Skipped(Some(expired))),
             Some(refusal) => Err(Stage::Refused(Some(refusal))),
             None => self.cutoff(context.deadline(), &mut now).map_err(Some).map_err(Stage::Skipped),
         };

@@ -8,6 +8,8 @@ use http::StatusCode;
 use crate::base::BoxError;
 use crate::base::error::Error;
 use crate::base::label::Hook;
+use crate::base::recording::Recording;
+use crate::base::request::Request;
 
 /// Why a fallback is running.
 #[derive(Debug)]
@@ -135,11 +137,14 @@ impl<F, Req: Clone> Keep<Req> for FallbackRequestFn<F> {
 impl<F, Answer, Req, Res> Source<Req, Res> for FallbackRequestFn<F>
 where
     F: Fn(Req, FallbackInfo) -> Answer,
+    Req: Request + Clone,
     Answer: Future<Output = Result<Res, BoxError>>,
 {
     type Future = Answer;
 
     fn start(&self, request: Req, info: FallbackInfo) -> Answer {
-        (self.0.0)(request, info)
+        // After a restart, here or by a retry inside, only a new copy may read a replayed body on.
+        let is_restarted = request.extension().is_some_and(|b: &Recording| b.0.restart().is_ok());
+        (self.0.0)(if is_restarted { request.clone() } else { request }, info)
     }
 }
