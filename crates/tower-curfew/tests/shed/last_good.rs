@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use http_body::{Body, Frame};
 use http_body_util::{BodyExt, StreamBody};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_curfew::{BoxError, Class, Error, LastGoodLayer, Stale, TimeoutLayer};
 
@@ -28,6 +28,10 @@ fn by_cookie() -> LastGoodLayer {
 
 fn get_with(headers: Headers) -> Request {
     request("GET", "http://dependency/", headers)
+}
+
+fn delete() -> Request {
+    request("DELETE", "http://dependency/", &[])
 }
 
 fn page(n: usize) -> Request {
@@ -118,10 +122,13 @@ async fn each_uri_and_host_has_its_own_response() {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_whole_get_without_a_body_takes_part() {
-    let others: [fn() -> Request; 4] = [
+    let others: [fn() -> Request; 7] = [
         || request("HEAD", "http://dependency/", &[]),
         || request("POST", "http://dependency/", &[]),
         || get_with(&[("range", "bytes=0-0")]),
+        || get_with(&[("if-match", "\"other\"")]),
+        || get_with(&[("if-unmodified-since", "Sun, 06 Nov 1994 12:00:00 GMT")]),
+        || get_with(&[("upgrade", "websocket")]),
         || get().map(|_| "a query".into()),
     ];
     for other in others {
@@ -249,24 +256,47 @@ async fn each_variant_answers_only_its_own_requests() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_that_may_have_applied_outdates_the_response() {
-    for (reply, is_kept) in [(status(204), false), (RESET, false), (status(403), true)] {
-        let layer = shared();
-        send(&layer, get(), OK).await;
-        send(&layer, request("DELETE", "http://dependency/", &[]), reply).await;
-        assert_eq!(is_served(&layer, get()).await, is_kept, "{reply:?}");
+    let may_apply = [status(204), status(500), status(502), status(504), RESET, HANG];
+    for (replies, is_kept) in [(&may_apply[..], false), (&[status(403), status(503)], true)] {
+        for &reply in replies {
+            let layer = shared();
+            send(&layer, get(), OK).await;
+            let _ = timeout(SECOND, send(&layer, delete(), reply)).await;
+            assert_eq!(is_served(&layer, get()).await, is_kept, "{reply:?}");
+        }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_response_does_not_replace_a_later_one() {
+async fn a_slow_response_does_not_bring_back_what_was_outdated_meanwhile() {
+    for (later, reply, is_kept) in
+        [(delete(), OK, false), (get(), status(403), false), (page(1), status(403), true)]
+    {
+        let layer = shared();
+        tokio::join!(send(&layer, get(), OK.after(500)), send(&layer, later, reply.after(100)));
+        assert_eq!(is_served(&layer, get()).await, is_kept, "{reply:?}");
+        send(&layer, get(), OK).await;
+        assert!(is_served(&layer, get()).await);
+    }
     let layer = shared();
-    let service = layer.layer(Dependency::new([OK.after(500), OK]));
-    let read = async |wait| {
-        sleep(ms(wait)).await;
-        text(service.clone().oneshot(get()).await.unwrap()).await
-    };
-    tokio::join!(read(1), read(100));
-    assert_eq!(send(&layer, get(), RESET).await.unwrap().body(), "2");
+    let unread = open(&layer, get(), chunks(&[5])).await;
+    send(&layer, delete(), OK).await;
+    unread.collect().await.unwrap();
+    assert!(!is_served(&layer, get()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_response_does_not_replace_a_later_one() {
+    for later in [OK, OK.with(&[("vary", "accept")])] {
+        let layer = shared();
+        let service = layer.layer(Dependency::new([OK.after(500), later]));
+        let read = async |wait| {
+            sleep(ms(wait)).await;
+            text(service.clone().oneshot(get()).await.unwrap()).await
+        };
+        tokio::join!(read(1), read(100));
+        assert_eq!(send(&layer, get(), RESET).await.unwrap().body(), "2");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -277,6 +307,7 @@ async fn a_hang_is_cut_early_only_if_there_is_something_to_serve() {
     assert_eq!((text(live.unwrap()).await, took), ("1".into(), 950));
     let (stale, took) = timed(service.oneshot(get())).await;
     assert_eq!((text(stale.unwrap()).await, took), ("1".into(), 900));
+    assert!(is_served(&layer, get_within(Duration::ZERO)).await);
 }
 
 #[tokio::test(start_paused = true)]
@@ -316,10 +347,25 @@ fn chunks(sizes: &[usize]) -> Frames {
 async fn a_body_over_the_limit_passes_whole_and_is_not_kept() {
     for (last, is_kept) in [(1, true), (2, false)] {
         let layer = shared();
+        send(&layer, get(), OK).await;
         let body = open(&layer, get(), chunks(&[(1 << 20) - 1, last])).await;
         assert_eq!(body.collect().await.unwrap().to_bytes().len(), (1 << 20) - 1 + last);
         let stored = send(&layer, get(), RESET).await.map(|stale| stale.body().len());
         assert_eq!(stored, is_kept.then_some(1 << 20));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_with_over_a_thousand_headers_is_not_kept() {
+    // 24,576 is all that a `HeaderMap` holds, which leaves no room for `Age`.
+    for (count, is_kept) in [(1000, true), (1001, false), (24_576, false)] {
+        let crowded = service_fn(|_: Request| async move {
+            let named = |head: http::response::Builder, n| head.header(format!("x-{n}"), "");
+            (0..count).fold(http::Response::builder(), named).body(String::new())
+        });
+        let layer = shared();
+        layer.layer(crowded).oneshot(get()).await.unwrap();
+        assert_eq!(is_served(&layer, get()).await, is_kept, "{count}");
     }
 }
 

@@ -1,6 +1,5 @@
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
@@ -8,8 +7,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use super::entry::Entry;
-use super::layer::Settings;
-use super::lookup::Digest;
+use super::interest::Reading;
 
 /// A live response's body, which is recorded as the caller reads it; or a stored one.
 #[pin_project]
@@ -22,8 +20,7 @@ pub struct LastGoodBody<B> {
 
 /// A response on its way into the store.
 pub(super) struct Recorder {
-    settings: Arc<Settings>,
-    resource: Digest,
+    reading: Box<Reading>,
     /// Taken when it is stored.
     entry: Option<Entry>,
     /// The most that the body may be.
@@ -35,31 +32,30 @@ pub(super) struct Recorder {
 
 impl Recorder {
     /// `None` if the response is already known to be too large.
-    pub(super) fn new(
-        settings: &Arc<Settings>,
-        resource: Digest,
-        entry: Entry,
-        body: &impl Body,
-    ) -> Option<Box<Self>> {
-        let limits = settings.limits;
-        let room = limits.bytes.checked_sub(entry.size())?.min(limits.entry_bytes);
-        (body.size_hint().lower() <= room as u64).then(|| {
-            let (settings, entry) = (Arc::clone(settings), Some(entry));
-            Box::new(Self { settings, resource, entry, room, data: Vec::new(), claimed: 0 })
-        })
+    pub(super) fn new(reading: Box<Reading>, entry: Entry, body: &impl Body) -> Option<Box<Self>> {
+        let limits = reading.settings.limits;
+        let room = limits.bytes.checked_sub(entry.size()).map(|room| room.min(limits.entry_bytes));
+        let Some(room) = room.filter(|&room| body.size_hint().lower() <= room as u64) else {
+            reading.outdate_variant();
+            return None;
+        };
+        Some(Box::new(Self { reading, entry: Some(entry), room, data: Vec::new(), claimed: 0 }))
     }
 
-    /// Says whether `data` fitted.
-    fn record(&mut self, data: &[u8]) -> bool {
+    /// Says whether the recording goes on after `frame`.
+    fn record(&mut self, frame: &Frame<Bytes>) -> bool {
+        // Trailers may report an error, so a response with any is not kept.
+        let Some(data) = frame.data_ref().filter(|data| data.len() <= self.room - self.data.len())
+        else {
+            self.reading.outdate_variant();
+            return false;
+        };
         let needed = self.data.len() + data.len();
         if needed > self.claimed {
-            if needed > self.room {
-                return false;
-            }
             let capacity = self.claimed.saturating_mul(2).clamp(needed, self.room);
-            let mut store = self.settings.store();
+            let mut store = self.reading.settings.store();
             let arriving = store.arriving + capacity - self.claimed;
-            if arriving > self.settings.limits.bytes {
+            if arriving > self.reading.settings.limits.bytes {
                 return false;
             }
             store.arriving = arriving;
@@ -74,14 +70,14 @@ impl Recorder {
     fn store(mut self: Box<Self>) {
         if let Some(mut entry) = self.entry.take() {
             entry.body = std::mem::take(&mut self.data).into_boxed_slice().into();
-            self.settings.store().insert(self.resource, entry, self.settings.limits);
+            self.reading.keep(entry);
         }
     }
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.settings.store().arriving -= self.claimed;
+        self.reading.settings.store().arriving -= self.claimed;
     }
 }
 
@@ -125,11 +121,8 @@ impl<B: Body> Body for LastGoodBody<B> {
             |frame: Frame<B::Data>| frame.map_data(|mut d| d.copy_to_bytes(d.remaining()));
         let frame = ready!(live.as_mut().poll_frame(cx)).map(|frame| frame.map(to_bytes));
         if let Some(mut recorder) = this.recorder.take() {
-            // An error or trailers, which may report one, end the recording.
-            let is_whole = frame.as_ref().is_none_or(|frame| {
-                let data = frame.as_ref().ok().and_then(Frame::data_ref);
-                data.is_some_and(|data| recorder.record(data))
-            });
+            let is_whole =
+                frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(|f| recorder.record(f)));
             if is_whole && (frame.is_none() || live.is_end_stream()) {
                 recorder.store();
             } else if is_whole {

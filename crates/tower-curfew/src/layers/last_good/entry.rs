@@ -15,6 +15,8 @@ use crate::base::clock::{Span, Tick};
 /// About what an entry, and each of its headers, costs beyond its text.
 const ENTRY_OVERHEAD: usize = 400;
 const HEADER_OVERHEAD: usize = 120;
+/// Far below what a `HeaderMap` holds, so that there is always room for `Age`.
+const MOST_HEADERS: usize = 1000;
 
 /// Headers about the connection that a response came on.
 const HOP_BY_HOP: [HeaderName; 6] = [
@@ -73,6 +75,7 @@ impl Entry {
             || request.directives.no_store
             || (is_private && !rules.stores_private)
             || headers.contains_key(SET_COOKIE)
+            || headers.len() > MOST_HEADERS
             || is_open_ended(response)
         {
             return None;
@@ -108,13 +111,17 @@ impl Entry {
         ENTRY_OVERHEAD + headers + self.body.len()
     }
 
-    /// Whether `request` has the headers that this response depended on.
-    pub(super) fn matches(&self, request: &Lookup) -> bool {
-        digest(values_of(&request.headers, &self.vary)) == self.variant
+    /// The digest of `request`'s values for the headers that this response depended on.
+    pub(super) fn variant_of(&self, request: &Lookup) -> Digest {
+        digest(values_of(&request.headers, &self.vary))
     }
 
-    pub(super) fn varies_like(&self, other: &Self) -> bool {
-        self.vary == other.vary
+    pub(super) fn matches(&self, request: &Lookup) -> bool {
+        self.variant_of(request) == self.variant
+    }
+
+    pub(super) fn replaces(&self, old: &Self) -> bool {
+        self.vary != old.vary || self.variant == old.variant
     }
 
     /// Whether it is young enough at `at` for both the origin and the caller.

@@ -1,16 +1,14 @@
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::{Response, StatusCode};
+use http::Response;
 use http_body::Body;
 use pin_project::pin_project;
 
 use super::body::Recorder;
 use super::entry::Entry;
-use super::layer::Settings;
-use super::lookup::{Digest, Lookup};
+use super::interest::{Interest, Reading};
 use super::{LastGoodBody, LastGoodLayer};
 use crate::base::BoxError;
 use crate::base::classify::{Class, Classify, DefaultClassifier};
@@ -20,14 +18,6 @@ use crate::base::error::{Delivery, Error};
 use crate::base::event::EventKind;
 use crate::base::frame::flag;
 use crate::base::stand_in::{self, Primary};
-
-/// What a request has to do with the store.
-pub(super) enum Interest {
-    None,
-    Read(Box<Lookup>),
-    /// It may change this resource.
-    Write(Digest),
-}
 
 /// The future of [`LastGood`](super::LastGood).
 #[pin_project]
@@ -51,9 +41,14 @@ impl<F, C> LastGoodFuture<F, C> {
         Self { context, layer, interest, refusal: None, call: Some(call) }
     }
 
-    pub(super) fn refused(mut context: CallContext, layer: LastGoodLayer<C>, error: Error) -> Self {
+    pub(super) fn refused(
+        mut context: CallContext,
+        layer: LastGoodLayer<C>,
+        interest: Interest,
+        error: Error,
+    ) -> Self {
         context.frame.set(flag::UNSENT, true);
-        Self { context, layer, interest: Interest::None, refusal: Some(error), call: None }
+        Self { context, layer, interest, refusal: Some(error), call: None }
     }
 }
 
@@ -68,39 +63,30 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let (context, settings) = (this.context, &this.layer.settings);
-        let Some(call) = this.call.as_mut().as_pin_mut() else {
-            return this
-                .refusal
-                .take()
-                .map_or(Poll::Pending, |e| Poll::Ready(Err(context.fail(e))));
+        let (context, label) = (this.context, this.layer.label());
+        let outcome = match (this.call.as_mut().as_pin_mut(), this.refusal.take()) {
+            (Some(call), _) => ready!(call.poll(context, label, cx)),
+            (None, Some(refusal)) => Err(refusal),
+            (None, None) => return Poll::Pending,
         };
-        let outcome = ready!(call.poll(context, &settings.label, cx));
+        let skipped = this.call.is_none();
         this.call.set(None);
         let mut recorder = None;
-        match this.interest {
+        match std::mem::replace(this.interest, Interest::None) {
             Interest::None => {}
-            Interest::Write(resource) if may_have_applied(&outcome) => {
-                settings.store().forget(*resource, |_| true);
-            }
-            Interest::Write(_) => {}
-            Interest::Read(lookup) => {
-                match (class_of(&outcome, &this.layer.classifier), &outcome) {
-                    (Class::Success, Ok(response)) => {
-                        recorder = supersede(settings, lookup, response)
+            Interest::Write(writing) => writing.end(may_have_applied(&outcome)),
+            Interest::Read(reading) => match (class_of(&outcome, &this.layer.classifier), &outcome)
+            {
+                (Class::Success, Ok(response)) => recorder = supersede(reading, response),
+                (Class::Failure, _) => {
+                    if let Some(stale) = stale_response(&reading) {
+                        label.emit(Some(context), EventKind::FellBack { skipped });
+                        context.frame.set(flag::GAVE_UP, false);
+                        return Poll::Ready(context.conclude(Ok(stale)));
                     }
-                    (Class::Failure, _) => {
-                        if let Some(stale) = stale_response(settings, lookup) {
-                            settings
-                                .label
-                                .emit(Some(context), EventKind::FellBack { skipped: false });
-                            context.frame.set(flag::GAVE_UP, false);
-                            return Poll::Ready(context.conclude(Ok(stale)));
-                        }
-                    }
-                    _ => {}
                 }
-            }
+                _ => {}
+            },
         }
         let live = |response: Response<B>| response.map(|body| LastGoodBody::live(body, recorder));
         Poll::Ready(context.conclude(outcome.map(live)))
@@ -122,30 +108,25 @@ fn class_of<B>(outcome: &Result<Response<B>, Error>, user: &impl Classify<Respon
 
 fn may_have_applied<B>(outcome: &Result<Response<B>, Error>) -> bool {
     match outcome {
-        Ok(response) => response.status() < StatusCode::BAD_REQUEST,
+        Ok(response) => matches!(response.status().as_u16(), ..400 | 500 | 502 | 504),
         Err(error) => error.delivery() == Delivery::Unknown,
     }
 }
 
 /// Starts to record `response`. If it cannot be kept, what it outdates goes all the same: after a
 /// 403, a 404 or a `no-store`, an outage must not bring the old answer back.
-fn supersede<B: Body>(
-    settings: &Arc<Settings>,
-    lookup: &Lookup,
-    response: &Response<B>,
-) -> Option<Box<Recorder>> {
-    let entry = Entry::of(response, lookup, settings);
-    let recorder = entry.and_then(|e| Recorder::new(settings, lookup.resource, e, response.body()));
-    if recorder.is_none() {
-        let is_about_all = !response.status().is_success();
-        settings.store().forget(lookup.resource, |old| is_about_all || old.matches(lookup));
+fn supersede<B: Body>(reading: Box<Reading>, response: &Response<B>) -> Option<Box<Recorder>> {
+    match Entry::of(response, &reading.lookup, &reading.settings) {
+        Some(entry) => return Recorder::new(reading, entry, response.body()),
+        None if response.status().is_success() => reading.outdate_variant(),
+        None => reading.outdate_resource(),
     }
-    recorder
+    None
 }
 
-fn stale_response<B>(settings: &Settings, lookup: &Lookup) -> Option<Response<LastGoodBody<B>>> {
-    let (entry, now) = (settings.store().find(lookup)?, Tick::now());
-    entry.may_answer(lookup, now).then(|| entry.to_response(now).map(LastGoodBody::stored))
+fn stale_response<B>(reading: &Reading) -> Option<Response<LastGoodBody<B>>> {
+    let (entry, now) = (reading.settings.store().find(&reading.lookup)?, Tick::now());
+    entry.may_answer(&reading.lookup, now).then(|| entry.to_response(now).map(LastGoodBody::stored))
 }
 
 impl<F, C> fmt::Debug for LastGoodFuture<F, C> {

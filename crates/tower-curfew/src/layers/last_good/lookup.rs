@@ -1,6 +1,6 @@
 //! What a request asks of the store.
 
-use http::header::{AUTHORIZATION, HOST, RANGE};
+use http::header::{AUTHORIZATION, HOST, IF_MATCH, IF_UNMODIFIED_SINCE, RANGE, UPGRADE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method};
 use sha2::{Digest as _, Sha256};
@@ -48,9 +48,11 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    /// Whether the URI and the headers are all that the answer can depend on.
+    /// Whether a whole response to an earlier `GET` could answer this request.
     pub(super) fn suits(head: &Parts, has_body: bool) -> bool {
-        head.method == Method::GET && !has_body && !head.headers.contains_key(RANGE)
+        let for_the_origin = [RANGE, IF_MATCH, IF_UNMODIFIED_SINCE, UPGRADE];
+        let needs_origin = for_the_origin.iter().any(|name| head.headers.contains_key(name));
+        head.method == Method::GET && !has_body && !needs_origin
     }
 
     pub(super) fn new(resource: Digest, headers: &HeaderMap, sent: Tick) -> Self {

@@ -4,6 +4,7 @@ mod body;
 mod directives;
 mod entry;
 mod future;
+mod interest;
 mod layer;
 mod lookup;
 mod service;

@@ -5,7 +5,7 @@ use http::{Request, Response};
 use http_body::Body;
 use tower::Service;
 
-use super::future::Interest;
+use super::interest::{Interest, Reading, Writing};
 use super::lookup::{self, Lookup};
 use super::{LastGoodBody, LastGoodFuture, LastGoodLayer};
 use crate::base::BoxError;
@@ -25,23 +25,23 @@ pub struct LastGood<S, C = DefaultClassifier> {
 
 impl<S, C> LastGood<S, C> {
     fn interest(&self, head: &Parts, has_body: bool, now: &mut Now) -> Interest {
-        let is_read = Lookup::suits(head, has_body);
-        let caller =
-            (is_read || !head.method.is_safe()).then(|| (self.layer.settings.caller.0)(head));
+        let (settings, is_read) = (&self.layer.settings, Lookup::suits(head, has_body));
+        let caller = (is_read || !head.method.is_safe()).then(|| (settings.caller.0)(head));
         match caller.flatten().map(|caller| lookup::resource(head, &caller)) {
             None => Interest::None,
             Some(resource) if is_read => {
-                Interest::Read(Box::new(Lookup::new(resource, &head.headers, now.get())))
+                let lookup = Lookup::new(resource, &head.headers, now.get());
+                Interest::Read(Reading::begin(settings, lookup))
             }
-            Some(resource) => Interest::Write(resource),
+            Some(resource) => Interest::Write(Writing::begin(settings, resource)),
         }
     }
 
     /// When the call must end. Time is kept back only if there is something to serve in it.
     fn cutoff(&self, interest: &Interest, deadline: Tick, now: &mut Now) -> Tick {
         let settings = &self.layer.settings;
-        let Interest::Read(lookup) = interest else { return deadline };
-        let cutoff = settings.reserve.cutoff(deadline, now);
+        let Interest::Read(reading) = interest else { return deadline };
+        let (lookup, cutoff) = (&reading.lookup, settings.reserve.cutoff(deadline, now));
         let can_serve =
             || settings.store().find(lookup).is_some_and(|e| e.may_answer(lookup, deadline));
         if now.get() < cutoff && cutoff < deadline && can_serve() { cutoff } else { deadline }
@@ -67,12 +67,14 @@ where
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
         context.open_span(SpanKind::Layer, self.layer.label());
-        if let Some(refusal) = context.refusal(self.layer.label(), &mut now) {
-            context::release(&mut self.inner);
-            return LastGoodFuture::refused(context, self.layer.clone(), refusal);
-        }
         let (head, body) = request.into_parts();
         let interest = self.interest(&head, !body.is_end_stream(), &mut now);
+        if let Some(refusal) = context.refusal(self.layer.label(), &mut now) {
+            context::release(&mut self.inner);
+            // A stored response takes no time, but it must not hide any other refusal.
+            let interest = if refusal.is_timeout() { interest } else { interest.given_up() };
+            return LastGoodFuture::refused(context, self.layer.clone(), interest, refusal);
+        }
         let cutoff = self.cutoff(&interest, context.deadline(), &mut now);
         let (request, send) = (Request::from_parts(head, body), |request| self.inner.call(request));
         let call = Primary::start(&mut context, cutoff, now, request, send);

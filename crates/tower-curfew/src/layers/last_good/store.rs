@@ -1,5 +1,7 @@
 //! The stored responses, bounded in number and in bytes.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::Occupied;
 use std::fmt;
 use std::sync::Arc;
 
@@ -25,24 +27,55 @@ pub(super) struct Store {
     bytes: usize,
     /// The bytes held for bodies that are still arriving.
     pub(super) arriving: usize,
+    /// The resources that a call in flight is reading.
+    reads: HashMap<Digest, Reads>,
+}
+
+#[derive(Default)]
+struct Reads {
+    in_flight: usize,
+    /// Goes up whenever the resource is outdated.
+    generation: u64,
 }
 
 impl Store {
     pub(super) fn new() -> Self {
         let resources = LruCache::unbounded_with_hasher(std::hash::RandomState::new());
-        Self { resources, entries: 0, bytes: 0, arriving: 0 }
+        Self { resources, entries: 0, bytes: 0, arriving: 0, reads: HashMap::new() }
+    }
+
+    /// Gives the resource's generation, which is tracked until [`end_read`](Self::end_read).
+    pub(super) fn begin_read(&mut self, resource: Digest) -> u64 {
+        let reads = self.reads.entry(resource).or_default();
+        reads.in_flight += 1;
+        reads.generation
+    }
+
+    pub(super) fn end_read(&mut self, resource: Digest) {
+        if let Occupied(mut reads) = self.reads.entry(resource) {
+            reads.get_mut().in_flight -= 1;
+            if reads.get().in_flight == 0 {
+                reads.remove();
+            }
+        }
+    }
+
+    pub(super) fn generation(&self, resource: &Digest) -> u64 {
+        self.reads.get(resource).map_or(0, |reads| reads.generation)
     }
 
     pub(super) fn find(&mut self, request: &Lookup) -> Option<Arc<Entry>> {
         let variants = self.resources.get(&request.resource)?;
-        variants.iter().find(|entry| entry.matches(request)).cloned()
+        // They all vary by the same headers.
+        let wanted = variants.first()?.variant_of(request);
+        variants.iter().find(|entry| entry.variant == wanted).cloned()
     }
 
     pub(super) fn insert(&mut self, resource: Digest, entry: Entry, limits: Limits) {
         let mut variants = self.take(&resource);
         // A slow response must not replace the answer to a later request.
-        if !variants.iter().any(|old| old.variant == entry.variant && old.sent > entry.sent) {
-            variants.retain(|old| old.varies_like(&entry) && old.variant != entry.variant);
+        if !variants.iter().any(|old| entry.replaces(old) && old.sent > entry.sent) {
+            variants.retain(|old| !entry.replaces(old));
             variants.push(Arc::new(entry));
         }
         let mut excess = variants.len().saturating_sub(MOST_VARIANTS.min(limits.entries));
@@ -59,6 +92,7 @@ impl Store {
 
     /// Forgets the variants of `resource` that are `outdated`.
     pub(super) fn forget(&mut self, resource: Digest, outdated: impl Fn(&Entry) -> bool) {
+        self.reads.entry(resource).and_modify(|reads| reads.generation += 1);
         let mut variants = self.take(&resource);
         variants.retain(|entry| !outdated(entry));
         self.put(resource, variants);
