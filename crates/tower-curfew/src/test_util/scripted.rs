@@ -50,7 +50,8 @@ impl<Res> Step<Res> {
     /// Takes `delay` to do so.
     #[must_use]
     pub fn after(self, delay: Duration) -> Self {
-        Self { delay: self.delay.max(Span::of(delay)), ..self }
+        let hangs = self.delay == Span::UNLIMITED;
+        if hangs { self } else { Self { delay: Span::of(delay), ..self } }
     }
 }
 

@@ -87,6 +87,13 @@ fn faults_that_cannot_be_injected_are_refused() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_last_delay_of_a_step_counts_but_a_hang_stays_one() {
+    let call = |step: Step<()>| timed(timeout(SECOND, Scripted::new([step]).oneshot(())));
+    assert_eq!(call(Step::respond(()).after(ms(90)).after(ms(30))).await.1, 30);
+    assert_eq!(call(Step::hang().after(ms(30))).await.1, 1000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_script_takes_its_steps_in_order_and_repeats_the_last() {
     let steps = [Step::fail(), Step::hang(), Step::status(StatusCode::OK).after(ms(30))];
     let dependency = Scripted::new(steps);
