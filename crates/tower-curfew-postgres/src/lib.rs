@@ -14,7 +14,12 @@
 
 #[cfg(any(feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
 mod base;
+#[cfg(any(feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
+mod idempotency;
 #[cfg(feature = "sqlx-0_9")]
 pub mod sqlx_0_9;
 #[cfg(feature = "tokio-postgres-0_7")]
 pub mod tokio_postgres_0_7;
+
+#[cfg(any(feature = "sqlx-0_9", feature = "tokio-postgres-0_7"))]
+pub use idempotency::PostgresIdempotencyStore;
