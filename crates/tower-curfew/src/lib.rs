@@ -1,5 +1,34 @@
 //! Tower middleware that gives a request one time budget and keeps it through retries, across
 //! hops and into the database.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower::ServiceBuilder;
+//! use tower_curfew::{CircuitBreakerLayer, DeadlineLayer, PropagateLayer, RetryLayer, TimeoutLayer};
+//!
+//! // Around a client. The first layer is the outermost.
+//! let calling = ServiceBuilder::new()
+//!     .layer(TimeoutLayer::new(Duration::from_secs(10))) // all attempts and waits
+//!     .layer(RetryLayer::new(3))
+//!     .layer(CircuitBreakerLayer::new())
+//!     .layer(TimeoutLayer::new(Duration::from_secs(2))) // each attempt
+//!     .layer(PropagateLayer::new()); // time left -> header
+//!
+//! // On an axum or tonic server. Calls made by its handlers inherit the deadline.
+//! let serving = DeadlineLayer::new(Duration::from_secs(5));
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | get a whole stack in one line | [`HttpClient`], [`ServerLayer`] |
+//! | limit time | [`TimeoutLayer`], [`DeadlineLayer`], [`PropagateLayer`] |
+//! | ask what is left, or stop other work | [`Deadline`], [`Signal`], [`Scope`] |
+//! | try again | [`RetryLayer`], [`HedgeLayer`], [`ReplayLayer`], [`IdempotencyLayer`] |
+//! | survive overload | [`CircuitBreakerLayer`], [`BulkheadLayer`], [`RateLimitLayer`] |
+//! | answer without a dependency | [`FallbackLayer`], [`LastGoodLayer`] |
+//! | guard something that is not HTTP | [`execute`], [`Call`] |
+//! | see what happened | [`Error`], [`Listener`] |
+//! | find a bad order or limit in a test | [`check`] |
 
 mod base;
 pub mod check;
@@ -28,25 +57,51 @@ pub use base::headers::TimeoutHeader;
 pub use base::label::SettingError;
 pub use base::marks::{Attempt, Idempotent, LongStream, OperationKey};
 pub use base::request::{Call, Plain};
-pub use base::scope::{Scope, Scoped, detach, spawn, spawn_blocking};
-pub use base::signal::{Fired, Reason, Signal, TimeoutInfo};
-pub use execute::{Execute, ExecuteFuture, Operation, execute};
-pub use layers::breaker::*;
-pub use layers::bulkhead::*;
-pub use layers::deadline::*;
-pub use layers::fallback::*;
-pub use layers::grpc_methods::*;
-pub use layers::hedge::*;
-pub use layers::idempotency::*;
-pub use layers::last_good::*;
-pub use layers::propagate::*;
-pub use layers::rate_limit::*;
-pub use layers::replay::*;
-pub use layers::retry::*;
-pub use layers::timeout::*;
-pub use presets::*;
+pub use base::scope::{Scope, detach, spawn, spawn_blocking};
+pub use base::signal::{Reason, Signal, TimeoutInfo};
+pub use execute::{Execute, Operation, execute};
+pub use layers::breaker::{
+    CircuitBreaker, CircuitBreakerBody, CircuitBreakerHandle, CircuitBreakerLayer, StateChange,
+};
+pub use layers::bulkhead::{Bulkhead, BulkheadBody, BulkheadHandle, BulkheadLayer};
+pub use layers::deadline::{DeadlineBody, DeadlineLayer, DeadlineService};
+pub use layers::fallback::{Fallback, FallbackInfo, FallbackLayer};
+pub use layers::grpc_methods::{GrpcMethods, GrpcMethodsLayer};
+pub use layers::hedge::{Hedge, HedgeLayer};
+pub use layers::idempotency::{
+    ClaimOutcome, Idempotency, IdempotencyBody, IdempotencyClaim, IdempotencyKey,
+    IdempotencyKeyLayer, IdempotencyLayer, IdempotencyStore, IdempotencyStoreFuture,
+    MemoryIdempotencyStore,
+};
+pub use layers::last_good::{LastGood, LastGoodBody, LastGoodLayer, Stale};
+pub use layers::propagate::{Propagate, PropagateLayer};
+pub use layers::rate_limit::{RateLimit, RateLimitLayer};
+pub use layers::replay::{Replay, ReplayBody, ReplayLayer};
+pub use layers::retry::{Backoff, Retry, RetryInfo, RetryLayer};
+pub use layers::timeout::{Timeout, TimeoutBody, TimeoutLayer};
+pub use presets::{Body, ClientBuilder, HttpClient, ServerBuilder, ServerLayer, Transport};
 #[cfg(feature = "metrics")]
 pub use telemetry::MetricsListener;
+
+/// The futures of the services. You name them only to store one without boxing it.
+pub mod future {
+    pub use crate::base::scope::Scoped;
+    pub use crate::base::signal::Fired;
+    pub use crate::execute::ExecuteFuture;
+    pub use crate::layers::breaker::CircuitBreakerFuture;
+    pub use crate::layers::bulkhead::BulkheadFuture;
+    pub use crate::layers::deadline::DeadlineFuture;
+    pub use crate::layers::fallback::FallbackFuture;
+    pub use crate::layers::hedge::HedgeFuture;
+    pub use crate::layers::idempotency::{IdempotencyFuture, IdempotencyKeyFuture};
+    pub use crate::layers::last_good::LastGoodFuture;
+    pub use crate::layers::propagate::PropagateFuture;
+    pub use crate::layers::rate_limit::RateLimitFuture;
+    pub use crate::layers::replay::ReplayFuture;
+    pub use crate::layers::retry::RetryFuture;
+    pub use crate::layers::timeout::{AsyncTimeoutFuture, TimeoutFuture};
+    pub use crate::presets::ClientFuture;
+}
 
 /// The type parameters that options change. You name them only to write a layer's full type.
 pub mod mode {
@@ -56,4 +111,5 @@ pub mod mode {
     pub use crate::base::keyed::{PerAuthority, PerKey, Unkeyed};
     pub use crate::base::limit::{FixedLimit, PerCallLimit};
     pub use crate::layers::fallback::source::{FallbackFn, FallbackRequestFn, FallbackValue};
+    pub use crate::layers::timeout::AsyncLimit;
 }

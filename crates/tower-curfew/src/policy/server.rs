@@ -11,7 +11,7 @@ use tower_layer::Layer;
 use super::{Stack, StackService};
 use crate::base::BoxError;
 use crate::base::answer::Answer;
-use crate::{Body, ClientFuture};
+use crate::presets::{Body, ClientFuture};
 
 /// A [`Stack`] that begins with a `deadline` layer, for `Router::layer` in axum and the like.
 #[derive(Clone, Debug)]

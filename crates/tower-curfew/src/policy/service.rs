@@ -10,6 +10,7 @@ use tower::{Service, ServiceExt};
 use super::Stack;
 use super::document::Plan;
 use super::parts::Chain;
+use crate::ReplayLayer;
 use crate::base::BoxError;
 use crate::base::error::Error;
 use crate::base::recording::Recording;
@@ -17,7 +18,7 @@ use crate::base::sync::{Mutex, lock};
 use crate::check::Role;
 use crate::presets::erased::{Erased, Shareable, boxing_bodies};
 use crate::presets::outgoing::{self, Outgoing};
-use crate::{Body, ClientFuture, ReplayLayer};
+use crate::presets::{Body, ClientFuture};
 
 /// The service of a [`Stack`]. Each call runs to its end under the policy that it began with.
 #[derive(Clone)]
