@@ -179,3 +179,36 @@ impl Ledger {
         (f64::from(self.terms.reserve) - self.reserve_spent + ROUNDING) as u64
     }
 }
+
+#[cfg(test)]
+mod races {
+    use super::*;
+    use crate::base::sync::race;
+
+    fn one_retry_per_success() -> Arc<Budget> {
+        let budget = Budget::new().ratio(1.0).reserve(0, 0.0);
+        // The first success takes the lock, and opens the tally for those that follow.
+        budget.deposit();
+        Arc::new(budget)
+    }
+
+    #[test]
+    fn successes_that_race_a_withdrawal_count_exactly_once() {
+        loom::model(|| {
+            let budget = one_retry_per_success();
+            let deposit_twice = |budget: &Budget| (budget.deposit(), budget.deposit());
+            let (_, is_paid) = race(&budget, deposit_twice, |b| b.withdraw(Tick::now()));
+            assert!(is_paid);
+            assert_eq!(budget.available(), 2);
+        });
+    }
+
+    #[test]
+    fn racing_successes_both_count() {
+        loom::model(|| {
+            let budget = one_retry_per_success();
+            race(&budget, Budget::deposit, Budget::deposit);
+            assert_eq!(budget.available(), 3);
+        });
+    }
+}

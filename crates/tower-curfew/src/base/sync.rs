@@ -1,10 +1,33 @@
-//! Locks and atomics for state that calls share.
+//! Locks and atomics for state that calls share. Unit tests get loom's, which work only inside
+//! `loom::model`.
 
+#[cfg(not(test))]
+use std::sync as chosen;
 use std::sync::PoisonError;
-pub(crate) use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
-pub(crate) use std::sync::{Mutex, MutexGuard};
+
+pub(crate) use chosen::atomic::{AtomicI64, AtomicU64, Ordering};
+pub(crate) use chosen::{Mutex, MutexGuard};
+#[cfg(test)]
+use loom::sync as chosen;
 
 /// Locks, ignoring poison: no user code runs under our locks, so the state is still whole.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `first` and `second` on two of loom's threads.
+#[cfg(test)]
+pub(crate) fn race<S, A, B>(
+    shared: &std::sync::Arc<S>,
+    first: impl FnOnce(&S) -> A + 'static,
+    second: impl FnOnce(&S) -> B,
+) -> (A, B)
+where
+    S: 'static,
+    A: 'static,
+{
+    let theirs = std::sync::Arc::clone(shared);
+    let other = loom::thread::spawn(move || first(&theirs));
+    let second = second(shared);
+    (other.join().expect("the other thread does not panic"), second)
 }

@@ -5,6 +5,8 @@ mod future;
 mod handle;
 mod layer;
 mod machine;
+#[cfg(test)]
+mod races;
 mod rules;
 mod service;
 mod watch;

@@ -66,3 +66,19 @@ impl Samples {
         *self.ring.clone().select_nth_unstable(rank.clamp(1, count) - 1).1
     }
 }
+
+#[cfg(test)]
+mod races {
+    use super::*;
+    use crate::base::sync::race;
+
+    #[test]
+    fn the_estimate_follows_the_last_change() {
+        loom::model(|| {
+            let latency = std::sync::Arc::new(RecentLatency::new(50.0));
+            (1..=20).for_each(|nanos| latency.record(Span(nanos)));
+            race(&latency, |l| l.record(Span(99)), |l| l.set_percentile(100.0));
+            assert_eq!(latency.estimate(), Span(99));
+        });
+    }
+}
