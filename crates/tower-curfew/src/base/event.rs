@@ -35,7 +35,7 @@ impl Listener for Arc<dyn Listener> {
 pub struct Event<'a> {
     pub(crate) label: &'a Label,
     pub(crate) key: Option<&'a OperationKey>,
-    pub(crate) attempt: u32,
+    pub(crate) attempt: Option<u32>,
     pub(crate) deadline: Tick,
     pub(crate) kind: EventKind<'a>,
     pub(crate) cause: Option<Cause>,
@@ -62,8 +62,8 @@ impl<'a> Event<'a> {
         self.key
     }
 
-    /// The attempt that this is about, from 1.
-    pub fn attempt(&self) -> u32 {
+    /// The attempt that this is about, from 1. `None` if it is about no single attempt.
+    pub fn attempt(&self) -> Option<u32> {
         self.attempt
     }
 
@@ -83,7 +83,8 @@ pub enum EventKind<'a> {
         /// The time that its caller allowed, if it sent a deadline that we trust.
         allowed: Option<Duration>,
     },
-    /// A call reached a `RetryLayer` or a `HedgeLayer`.
+    /// A call reached a retry, hedge, bulkhead, rate limit, fallback, last-good or idempotency
+    /// layer.
     Called,
     /// A breaker let a call through.
     Admitted,
@@ -137,7 +138,8 @@ pub enum EventKind<'a> {
         /// Whether the call was skipped without being sent.
         skipped: bool,
     },
-    /// A call entered or left a bulkhead or its queue. The changes add up to its occupancy.
+    /// A call entered or left a bulkhead, or the queue of a bulkhead or a rate limit. The changes
+    /// add up to the layer's occupancy.
     #[non_exhaustive]
     Occupancy {
         /// The change in calls in flight: -1, 0 or 1.

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::clock::Tick;
 use super::context::CallContext;
 use super::event::{Event, EventKind, Listener};
+use super::marks::OperationKey;
 use super::trace::{self, Cause};
 
 /// A setting that a layer refuses.
@@ -123,6 +124,14 @@ impl Label {
         !self.0.listeners.is_empty() || trace::wants_healthy_calls()
     }
 
+    /// Reports that `call` has reached this layer.
+    #[inline]
+    pub(crate) fn emit_called(&self, call: &CallContext) {
+        if self.is_observed() {
+            self.emit(Some(call), EventKind::Called);
+        }
+    }
+
     /// Sends an event to tracing and the listeners. Never call this under a lock.
     #[inline]
     pub(crate) fn emit(&self, call: Option<&CallContext>, kind: EventKind<'_>) {
@@ -137,18 +146,42 @@ impl Label {
         kind: EventKind<'_>,
         cause: Option<Cause>,
     ) {
-        let event = Event {
+        self.deliver(&Event {
             label: self,
             key: call.and_then(|call| call.key()),
-            attempt: call.map_or(1, |call| call.frame.attempt()),
+            attempt: call.map(|call| call.frame.attempt()),
             deadline: call.map_or(Tick::NEVER, CallContext::deadline),
             kind,
             cause,
-        };
-        trace::write(&event);
+        });
+    }
+
+    fn deliver(&self, event: &Event<'_>) {
+        trace::write(event);
         for listener in &self.0.listeners {
-            listener.on_event(&event);
+            listener.on_event(event);
         }
+    }
+}
+
+/// A layer and what it knew of one call, for an event that comes from another task or later.
+#[derive(Clone, Debug)]
+pub(crate) struct Reporter {
+    pub(crate) label: Label,
+    pub(crate) key: Option<OperationKey>,
+    pub(crate) attempt: Option<u32>,
+    pub(crate) deadline: Tick,
+}
+
+impl Reporter {
+    pub(crate) fn of(label: &Label, call: &CallContext) -> Self {
+        let (key, attempt) = (call.key().cloned(), Some(call.frame.attempt()));
+        Self { label: label.clone(), key, attempt, deadline: call.deadline() }
+    }
+
+    pub(crate) fn emit(&self, kind: EventKind<'_>) {
+        let Self { ref label, ref key, attempt, deadline } = *self;
+        label.deliver(&Event { label, key: key.as_ref(), attempt, deadline, kind, cause: None });
     }
 }
 

@@ -147,11 +147,11 @@ struct Overrun(Signal);
 
 impl Drop for Overrun {
     fn drop(&mut self) {
-        if let Some(label) = self.0.reporter()
+        if let Some(reporter) = self.0.reporter()
             && let Some((_, fired_at)) = self.0.firing()
         {
             let duration = Tick::now().since(fired_at).duration();
-            label.emit(None, EventKind::Overran { duration });
+            reporter.emit(EventKind::Overran { duration });
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Sleep, sleep_until};
 
 use super::clock::{Span, Tick};
 use super::frame::{self, Frame, flag};
-use super::label::Label;
+use super::label::{Label, Reporter};
 use super::marks::OperationKey;
 
 /// Tells spawned, blocking or remote work to stop, and why.
@@ -109,7 +109,7 @@ struct State {
     expires: Tick,
     owner: Option<TimeoutInfo>,
     /// The nearest layer that reports work which outlives this signal.
-    reporter: Option<Label>,
+    reporter: Option<Reporter>,
     parents: Vec<Signal>,
 }
 
@@ -225,13 +225,13 @@ impl Signal {
     }
 
     /// Names the layer whose call this is, and its limit if it set the deadline.
-    pub(crate) fn name(&self, label: &Label, owner: Option<TimeoutInfo>) {
+    pub(crate) fn name(&self, reporter: Reporter, owner: Option<TimeoutInfo>) {
         let mut state = self.state();
-        state.reporter = Some(label.clone());
+        state.reporter = Some(reporter);
         state.owner = owner;
     }
 
-    pub(crate) fn reporter(&self) -> Option<Label> {
+    pub(crate) fn reporter(&self) -> Option<Reporter> {
         let state = self.state();
         let own = state.reporter.clone();
         own.or_else(|| state.parents.iter().find_map(Self::reporter))

@@ -95,7 +95,7 @@ pub(crate) fn write(event: &Event<'_>) {
                 operation = event.key.map(OperationKey::as_str),
                 attempt = event.attempt,
                 remaining_ms = event.remaining().map(millis),
-                "http.request.resend_count" = resend_count(event.attempt),
+                "http.request.resend_count" = event.attempt.and_then(resend_count),
                 "http.response.status_code" = cause.and_then(Cause::status),
                 "error.type" = cause.map(display),
                 $($field = $value,)*

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use metrics::{Counter, Gauge, Histogram, Key, Level, Metadata, Recorder, Unit};
 
 use crate::base::error::ErrorKind;
-use crate::base::event::{BreakerState, Ending, Word};
+use crate::base::event::{BreakerState, Ending, Withheld, Word};
 use crate::base::label::Label;
 
 static METADATA: Metadata<'static> = Metadata::new("tower_curfew", Level::INFO, None);
@@ -55,7 +55,7 @@ layer_series! {
     malformed_headers: Counter = "curfew_malformed_headers_total" by "header",
         "Timeout headers that could not be read.";
     calls: Counter = "curfew_calls_total",
-        "Calls that reached a retry or hedge layer.";
+        "Calls that reached the layer.";
     retries: Counter = "curfew_retries_total",
         "Retries granted.";
     retries_withheld: Counter = "curfew_retries_withheld_total" by "reason",
@@ -92,7 +92,10 @@ impl LayerSeries {
                     let _ = series.duration.with(ending.word());
                 }
             }
-            "retry" => _ = series.retries.get(),
+            "retry" => {
+                let budget_spent = series.retries_withheld.with(Withheld::Budget.word());
+                let _ = (series.retries.get(), budget_spent);
+            }
             "hedge" => _ = series.hedges.get(),
             "breaker" => {
                 for state in [BreakerState::Open, BreakerState::HalfOpen, BreakerState::HeldOpen] {
@@ -106,6 +109,11 @@ impl LayerSeries {
             "bulkhead" => {
                 let _ = (series.queued.get(), series.rejections.with(ErrorKind::Overloaded.word()));
             }
+            "rate_limit" => {
+                let _ =
+                    (series.queued.get(), series.rejections.with(ErrorKind::RateLimited.word()));
+            }
+            "fallback" | "last_good" => _ = series.fallbacks.with("false"),
             _ => {}
         }
         series

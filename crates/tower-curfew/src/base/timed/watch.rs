@@ -13,7 +13,7 @@ use crate::base::deadline::{Deadline, HalfLimit};
 use crate::base::error::{Delivery, Error};
 use crate::base::event::{Ending, EventKind};
 use crate::base::frame::flag;
-use crate::base::label::Label;
+use crate::base::label::{Label, Reporter};
 use crate::base::marks::StreamDeadline;
 use crate::base::request::Request;
 use crate::base::signal::{Signal, TimeoutInfo};
@@ -168,7 +168,8 @@ impl TimeWatch {
 
     #[cold]
     fn give_name_to(&self, signal: &Signal) {
-        signal.name(self.label(), self.owns_deadline.then(|| self.info()));
+        let reporter = Reporter::of(self.label(), &self.context);
+        signal.name(reporter, self.owns_deadline.then(|| self.info()));
     }
 
     /// Whether the work has seen its signal say that this layer's time is up.

@@ -68,6 +68,7 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
         context.open_span(SpanKind::Layer, self.layer.label());
+        self.layer.label().emit_called(&context);
         let arrival = match context.refusal(self.layer.label(), &mut now) {
             Some(refusal) => Err(refusal),
             None => self

@@ -18,6 +18,7 @@ use crate::base::request::Protocol;
 use crate::base::signal::Signal;
 use crate::base::stand_in::{self, Primary};
 use crate::base::timer::Timer;
+use crate::base::trace::Cause;
 
 /// The future of [`Fallback`](super::Fallback).
 #[pin_project]
@@ -95,14 +96,17 @@ where
             let may_start = A::IS_INSTANT || Tick::now() < context.deadline();
             let Some(kept) = this.kept.take().filter(|_| may_start) else { break outcome };
             // The response goes first: it may hold the connection that the fallback needs.
-            let status = outcome.as_ref().ok().and_then(P::head).map(|head| head.status);
+            let head = outcome.as_ref().ok().and_then(P::head);
+            let cause = Cause::of(head, outcome.as_ref().err(), context.is_grpc());
+            let status = head.map(|head| head.status);
             let info = FallbackInfo { error: outcome.err(), status, was_skipped };
             let delivery = info.error().map_or(Delivery::Unknown, Error::delivery);
             if info.error().is_some_and(Error::reports_unknown_write) {
                 // A retry layer outside must hear of it, should the fallback fail too.
                 context.frame.set(flag::DROPPED_WRITE, true);
             }
-            layer.label().emit(Some(context), EventKind::FellBack { skipped: was_skipped });
+            let fell_back = EventKind::FellBack { skipped: was_skipped };
+            layer.label().emit_caused(Some(context), fell_back, cause);
             let answer = context.enter(|| layer.source.start(kept, info));
             this.stage.set(Stage::FallingBack { answer, timer: Timer::default(), delivery });
         };

@@ -59,6 +59,7 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
         context.open_span(SpanKind::Layer, self.layer.label());
+        self.layer.label().emit_called(&context);
         let kept = A::keep(&request);
         let plan = match context.refusal(self.layer.label(), &mut now) {
             Some(expired) if expired.is_timeout() => Err(Stage::Skipped(Some(expired))),

@@ -9,11 +9,14 @@ use super::race::Race;
 use crate::base::BoxError;
 use crate::base::branch::Branch;
 use crate::base::budget;
-use crate::base::classify::{Classify, DefaultClassifier};
+use crate::base::classify::{Class, Classify, DefaultClassifier, Verdict};
+use crate::base::context::CallContext;
 use crate::base::error::Error;
-use crate::base::request::{Protocol, Request};
+use crate::base::frame::flag;
+use crate::base::request::{Head, Protocol, Request};
 use crate::base::signal::Reason;
 use crate::base::timer::Timer;
+use crate::base::trace::Cause;
 
 /// The future of [`Hedge`](super::Hedge).
 #[pin_project]
@@ -80,9 +83,16 @@ where
         }
         let result = loop {
             let ended = race.context.enter(|| {
-                attempts.as_mut().each().find_map(|attempt| {
+                attempts.as_mut().each().find_map(|mut attempt| {
                     budget::expect_outcome();
-                    if let Poll::Ready(result) = attempt.poll(cx) { Some(result) } else { None }
+                    let Poll::Ready(result) = attempt.as_mut().poll(cx) else { return None };
+                    if attempt.context.frame.has(flag::HAS_SPAN) {
+                        record_status(
+                            &attempt.context,
+                            result.as_ref().ok().and_then(Req::Protocol::head),
+                        );
+                    }
+                    Some(result)
                 })
             });
             if let Some(result) = ended {
@@ -104,6 +114,14 @@ where
         }
         Poll::Ready(race.finish(result))
     }
+}
+
+/// Marks the span of an attempt that got a failing response. An error has marked it already.
+#[cold]
+fn record_status(attempt: &CallContext, head: Option<Head<'_>>) {
+    let is_grpc = attempt.is_grpc();
+    let failing = head.filter(|head| Verdict::of_head(*head, is_grpc).class != Class::Success);
+    attempt.record_failure(Cause::of(failing, None, is_grpc));
 }
 
 impl<S, Req, F, C> fmt::Debug for HedgeFuture<S, Req, F, C> {

@@ -8,7 +8,6 @@ use crate::base::BoxError;
 use crate::base::classify::{Classify, DefaultClassifier};
 use crate::base::context::{self, CallContext};
 use crate::base::error::Error;
-use crate::base::event::EventKind;
 use crate::base::frame::flag;
 use crate::base::headers::IDEMPOTENCY_KEY;
 use crate::base::request::{Protocol, Repeat, Request};
@@ -61,9 +60,7 @@ where
             race.context.frame.set(flag::UNSENT, true);
             return HedgeFuture::new(race, Err(refusal));
         }
-        if label.is_observed() {
-            label.emit(Some(&race.context), EventKind::Called);
-        }
+        label.emit_called(&race.context);
         if self.layer.settings.max_hedges > 0 && may_run_twice(&request) {
             race.allow_hedges(self.inner.clone(), request.spare(), now.get());
         }

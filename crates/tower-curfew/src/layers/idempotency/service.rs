@@ -80,6 +80,7 @@ where
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let (mut context, mut now) = CallContext::open(&mut request);
         context.open_span(SpanKind::Layer, &self.settings.label);
+        self.settings.label.emit_called(&context);
         let (head, body) = request.into_parts();
         let error = self.unready.take().or_else(|| context.refusal(&self.settings.label, &mut now));
         let response = match error.map_or_else(|| Ok(self.record_id(&head)), Err) {

@@ -18,6 +18,7 @@ use crate::base::error::{Delivery, Error};
 use crate::base::event::EventKind;
 use crate::base::frame::flag;
 use crate::base::stand_in::{self, Primary};
+use crate::base::trace::Cause;
 
 /// The future of [`LastGood`](super::LastGood).
 #[pin_project]
@@ -80,7 +81,8 @@ where
                 (Class::Success, Ok(response)) => recorder = supersede(reading, response),
                 (Class::Failure, _) => {
                     if let Some(stale) = stale_response(&reading) {
-                        label.emit(Some(context), EventKind::FellBack { skipped });
+                        let cause = Some(cause_of(&outcome));
+                        label.emit_caused(Some(context), EventKind::FellBack { skipped }, cause);
                         context.frame.set(flag::GAVE_UP, false);
                         return Poll::Ready(context.conclude(Ok(stale)));
                     }
@@ -104,6 +106,13 @@ fn class_of<B>(outcome: &Result<Response<B>, Error>, user: &impl Classify<Respon
             _ => Class::Success,
         },
     })
+}
+
+fn cause_of<B>(failure: &Result<Response<B>, Error>) -> Cause {
+    match failure {
+        Ok(response) => Cause::Status(response.status()),
+        Err(error) => Cause::Error(error.kind()),
+    }
 }
 
 fn may_have_applied<B>(outcome: &Result<Response<B>, Error>) -> bool {

@@ -67,6 +67,7 @@ where
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
         context.open_span(SpanKind::Layer, self.layer.label());
+        self.layer.label().emit_called(&context);
         let (head, body) = request.into_parts();
         let interest = self.interest(&head, !body.is_end_stream(), &mut now);
         if let Some(refusal) = context.refusal(self.layer.label(), &mut now) {

@@ -42,7 +42,8 @@ impl<S, K> RateLimit<S, K> {
         let longest = settings.max_wait.min(deadline.since(now).times(WAITING_SHARE));
         if wait <= longest && ahead < settings.queue {
             bucket.waiting += 1;
-            return Ok(Some(Place(Arc::clone(gate))));
+            drop(bucket);
+            return Ok(Some(Place::new(Arc::clone(gate), settings.label.clone())));
         }
         drop(bucket);
         let rejection = Error::rejected(ErrorKind::RateLimited, &settings.label, wait.limited());
@@ -74,6 +75,7 @@ where
         let (mut context, mut now) = CallContext::open_outbound(&mut request);
         let label = self.layer.label();
         context.open_span(SpanKind::Layer, label);
+        label.emit_called(&context);
         let arrival = match context.refusal(label, &mut now) {
             Some(refusal) => Err(refusal),
             None => self
@@ -87,7 +89,7 @@ where
             return RateLimitFuture::sent(context, work);
         };
         context::release(&mut self.inner);
-        let waiter = |place| Waiter::new(place, label.clone(), self.inner.clone(), request);
+        let waiter = |place| Waiter::new(place, self.inner.clone(), request);
         RateLimitFuture::unsent(context, place.map(waiter))
     }
 }

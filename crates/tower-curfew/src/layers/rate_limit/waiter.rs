@@ -16,6 +16,7 @@ use crate::base::BoxError;
 use crate::base::clock::{Now, Span, Tick};
 use crate::base::context::CallContext;
 use crate::base::error::Error;
+use crate::base::event::EventKind;
 use crate::base::label::Label;
 use crate::base::signal::Fired;
 use crate::base::sync::{Mutex, MutexGuard, lock};
@@ -41,11 +42,28 @@ impl Gate {
 }
 
 /// One of a bucket's `waiting`, which it gives back when dropped.
-pub(super) struct Place(pub(super) Arc<Gate>);
+pub(super) struct Place {
+    gate: Arc<Gate>,
+    label: Label,
+}
+
+impl Place {
+    /// Takes charge of a place that the bucket has already counted.
+    pub(super) fn new(gate: Arc<Gate>, label: Label) -> Self {
+        let place = Self { gate, label };
+        place.announce(1);
+        place
+    }
+
+    fn announce(&self, queued: i8) {
+        self.label.emit(None, EventKind::Occupancy { in_flight: 0, queued });
+    }
+}
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.0.bucket().waiting -= 1;
+        self.gate.bucket().waiting -= 1;
+        self.announce(-1);
     }
 }
 
@@ -58,7 +76,6 @@ pub(super) struct Waiter<S, Req> {
     /// Not ready, so that the wait holds nothing of the inner service's.
     pub(super) service: S,
     pub(super) request: Req,
-    label: Label,
     place: Place,
     line: Line,
     timer: Pin<Box<Timer>>,
@@ -67,11 +84,11 @@ pub(super) struct Waiter<S, Req> {
 }
 
 impl<S, Req> Waiter<S, Req> {
-    pub(super) fn new(place: Place, label: Label, service: S, request: Req) -> Self {
+    pub(super) fn new(place: Place, service: S, request: Req) -> Self {
         let line =
-            Line::Behind(SyncWrapper::new(Box::pin(Arc::clone(&place.0.front).lock_owned())));
+            Line::Behind(SyncWrapper::new(Box::pin(Arc::clone(&place.gate.front).lock_owned())));
         let (timer, timer_at) = (Box::pin(Timer::default()), Tick::NEVER);
-        Self { service, request, label, place, line, timer, timer_at, cancellation: None }
+        Self { service, request, place, line, timer, timer_at, cancellation: None }
     }
 }
 
@@ -86,17 +103,17 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req> Waiter<S, Req> {
         let _ = call.poll_cancelled(&mut self.cancellation, cx);
         loop {
             let mut now = Now::UNREAD;
-            if let Some(refusal) = call.refusal(&self.label, &mut now) {
+            if let Some(refusal) = call.refusal(&self.place.label, &mut now) {
                 return Poll::Ready(Err(refusal));
             }
             let mut wake_at = call.deadline();
             if self.is_first(cx) {
-                let wait = self.place.0.bucket().wait(0, now.get());
+                let wait = self.place.gate.bucket().wait(0, now.get());
                 if wait != Span::ZERO {
                     wake_at = wake_at.min(now.get().plus(wait));
                 } else if let Poll::Ready(readiness) = call.enter(|| self.service.poll_ready(cx)) {
                     readiness.map_err(Error::unready_for_call)?;
-                    self.place.0.bucket().take();
+                    self.place.gate.bucket().take();
                     return Poll::Ready(Ok(now));
                 }
             }

@@ -9,7 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 use super::tape::{Cursor, Tape};
 use crate::base::BoxError;
 use crate::base::error::{Delivery, Error};
-use crate::base::label::Label;
+use crate::base::label::Reporter;
 use crate::base::recording::Recording;
 
 /// A request body whose clones each read all of it, from the start and at their own pace.
@@ -20,9 +20,9 @@ pub struct ReplayBody<B> {
 
 impl<B: Body + Send + 'static> ReplayBody<B> {
     #[inline]
-    pub(super) fn new(source: B, limit: usize, label: &Label) -> Self {
+    pub(super) fn new(source: B, limit: usize, reporter: impl FnOnce() -> Reporter) -> Self {
         let tape =
-            (!source.is_end_stream()).then(|| Arc::new(Tape::new(source, limit, label.clone())));
+            (!source.is_end_stream()).then(|| Arc::new(Tape::new(source, limit, reporter())));
         Self { reader: tape.map(Self::reader_of) }
     }
 

@@ -1,7 +1,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use http::Request;
+use http::{Extensions, Request};
 use http_body::Body;
 use pin_project::pin_project;
 use tower::Service;
@@ -9,8 +9,12 @@ use tower_layer::Layer;
 
 use super::ReplayBody;
 use crate::base::BoxError;
+use crate::base::clock::Tick;
+use crate::base::deadline::Deadline;
 use crate::base::error::Error;
-use crate::base::label::{Label, label_options};
+use crate::base::frame::Frame;
+use crate::base::label::{Label, Reporter, label_options};
+use crate::base::marks::OperationKey;
 use crate::base::recording::Recording;
 
 /// Records a request body while it streams, so that a retry or a hedge inside can send it again.
@@ -43,12 +47,25 @@ impl ReplayLayer {
     where
         B: Body + Send + 'static,
     {
-        let mut request = request.map(|body| ReplayBody::new(body, self.limit, &self.label));
+        let (head, body) = request.into_parts();
+        let body = ReplayBody::new(body, self.limit, || self.reporter(&head.extensions));
+        let mut request = Request::from_parts(head, body);
         match request.body().recording() {
             Some(recording) => request.extensions_mut().insert(recording),
             None => request.extensions_mut().remove::<Recording>(),
         };
         request
+    }
+
+    /// A body is read on the transport's task, for whichever attempt is furthest along.
+    fn reporter(&self, extensions: &Extensions) -> Reporter {
+        let carried = extensions.get::<Deadline>().map_or(Tick::NEVER, |deadline| deadline.at);
+        Reporter {
+            label: self.label.clone(),
+            key: extensions.get::<OperationKey>().cloned(),
+            attempt: None,
+            deadline: carried.min(Frame::current().at),
+        }
     }
 
     pub(crate) fn label(&self) -> &Label {

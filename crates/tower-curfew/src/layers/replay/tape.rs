@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 
 use crate::base::BoxError;
 use crate::base::event::{EventKind, Withheld};
-use crate::base::label::Label;
+use crate::base::label::Reporter;
 use crate::base::recording::{ReplayError, Replayable};
 
 /// The most that is copied out of the recording for one frame.
@@ -26,7 +26,7 @@ pub(super) struct Tape<B> {
     /// What the source promised before it was read. A transport picks its framing by this, and
     /// HTTP/1.1 drops trailers once it knows the length, so every attempt must be told the same.
     promised: SizeHint,
-    label: Label,
+    reporter: Reporter,
 }
 
 struct State<B> {
@@ -106,7 +106,7 @@ impl<B> Tape<B> {
 }
 
 impl<B: Body> Tape<B> {
-    pub(super) fn new(source: B, limit: usize, label: Label) -> Self {
+    pub(super) fn new(source: B, limit: usize, reporter: Reporter) -> Self {
         let promised = source.size_hint();
         let state = State {
             known_too_large: promised.lower() > limit as u64,
@@ -118,7 +118,7 @@ impl<B: Body> Tape<B> {
             readers_made: 0,
             first_current: 0,
         };
-        Self { state: Mutex::new(state), waiters: Arc::default(), limit, promised, label }
+        Self { state: Mutex::new(state), waiters: Arc::default(), limit, promised, reporter }
     }
 
     pub(super) fn is_end(&self, cursor: &Cursor) -> bool {
@@ -169,7 +169,7 @@ impl<B: Body<Error: Into<BoxError>>> Tape<B> {
                 cursor.position = state.length;
                 if was_kept && state.sole_reader.is_some() {
                     drop(state);
-                    self.label.emit(None, EventKind::ReplayLimitPassed { limit: self.limit });
+                    self.reporter.emit(EventKind::ReplayLimitPassed { limit: self.limit });
                 }
                 return Poll::Ready(Some(Ok(Frame::data(data))));
             }

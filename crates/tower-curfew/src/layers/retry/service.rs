@@ -7,7 +7,6 @@ use crate::base::BoxError;
 use crate::base::classify::{Classify, DefaultClassifier};
 use crate::base::context::{self, CallContext};
 use crate::base::error::Error;
-use crate::base::event::EventKind;
 use crate::base::request::{Protocol, Request};
 use crate::base::trace::SpanKind;
 
@@ -57,9 +56,7 @@ where
                 refusal,
             );
         }
-        if label.is_observed() {
-            label.emit(Some(&context), EventKind::Called);
-        }
+        label.emit_called(&context);
         context.open_span(SpanKind::Attempt, label);
         let (layer, service) = (self.layer.clone(), self.inner.clone());
         let spare = request.spare();
