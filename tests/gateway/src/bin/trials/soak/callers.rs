@@ -43,7 +43,10 @@ pub(super) async fn call(gateway: SocketAddr, id: u64) -> Outcome {
     let path = format!("/{id}");
     let echo = [path.as_bytes(), &data].concat();
 
-    let mut request = Request::builder().method(method).uri(path).header("idempotency-key", id);
+    let mut request = Request::builder().method(&method).uri(path);
+    if method == Method::POST {
+        request = request.header("idempotency-key", id);
+    }
     let (mut body, mut patience) = (Body::from(data), HUNG);
     match random.u32(..100) {
         0..3 => patience = Duration::from_micros(random.u64(..3000)),

@@ -22,9 +22,9 @@ impl PolicyFile {
 
     /// Writes the file for this turn, and says whether it is valid.
     pub(super) fn write(&self, turn: usize) -> io::Result<bool> {
-        let retry = r#"{ kind = "retry", retries = 2 }, { kind = "breaker" },"#;
-        let hedge =
-            r#"{ kind = "hedge", after = "50ms" }, { kind = "breaker", open_for = "500ms" },"#;
+        let breaker = r#"{ kind = "breaker", consecutive_failures = 8, open_for = "300ms" },"#;
+        let retry = &format!(r#"{{ kind = "retry", retries = 2 }}, {breaker}"#);
+        let hedge = &format!(r#"{{ kind = "hedge", after = "50ms" }}, {breaker}"#);
         let (text, is_valid) = match turn % 4 {
             0 => (policy("2s", retry, PERMITS, "300ms"), true),
             1 => (policy("1s", hedge, PERMITS / 2, "500ms"), true),
