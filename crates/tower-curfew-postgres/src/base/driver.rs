@@ -2,6 +2,8 @@
 
 use std::error::Error as StdError;
 
+use tower_curfew::BoxError;
+
 use super::failure::Diagnosis;
 
 pub(crate) trait Driver: Send + Sync + 'static {
@@ -53,7 +55,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
     fn cancel(
         &self,
         target: &Self::CancelTarget,
-    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    ) -> impl Future<Output = Result<(), BoxError>> + Send;
 
     fn diagnose(error: &Self::Error) -> Diagnosis<'_>;
 }

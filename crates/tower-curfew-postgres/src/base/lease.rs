@@ -53,7 +53,7 @@ impl<D: Driver> Lease<D> {
         Self { pool, checkout: Some(checkout), session: Session::Autocommit, in_flight: false }
     }
 
-    pub(super) fn is_behind_pooler(&self) -> bool {
+    pub(crate) fn is_behind_pooler(&self) -> bool {
         self.pool.settings.behind_pooler
     }
 

@@ -1,13 +1,13 @@
 //! sqlx, which hides a connection's secret key. So a cancel names the backend by its process id,
 //! and goes over one more connection that the pool keeps for the purpose.
 
-use std::io;
 use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgRow, PgSeverity};
 use sqlx::{AssertSqlSafe, Connection, Error, Executor, Row};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
+use tower_curfew::BoxError;
 
 use crate::base::driver::Driver;
 use crate::base::failure::Diagnosis;
@@ -61,8 +61,9 @@ impl Backend {
 impl Sqlx {
     pub(super) fn new(options: PgConnectOptions, pool: Settings) -> Self {
         let options = if pool.behind_pooler {
-            // PgBouncer refuses it at startup, and since PostgreSQL 12 it changes nothing.
-            options.extra_float_digits(None)
+            // PgBouncer refuses the first at startup, and since PostgreSQL 12 it changes nothing.
+            // A cached statement would stay behind on a backend that goes to another client.
+            options.extra_float_digits(None).statement_cache_capacity(0)
         } else {
             options.options([("statement_timeout", sql::statement_timeout(pool.ceiling))])
         };
@@ -139,7 +140,7 @@ impl Driver for Sqlx {
         session.backend
     }
 
-    async fn cancel(&self, backend: &Backend) -> Result<(), Error> {
+    async fn cancel(&self, backend: &Backend) -> Result<(), BoxError> {
         let mut canceller = self.canceller.lock().await;
         let cancel = async {
             // Taken out meanwhile, so that one which fails or stalls is not used again.
@@ -151,7 +152,7 @@ impl Driver for Sqlx {
             *canceller = Some(connection);
             Ok(())
         };
-        timeout(CANCEL_TIMEOUT, cancel).await.map_err(io::Error::from)?
+        timeout(CANCEL_TIMEOUT, cancel).await?
     }
 
     fn diagnose(error: &Error) -> Diagnosis<'_> {

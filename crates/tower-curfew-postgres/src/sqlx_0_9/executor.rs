@@ -26,11 +26,12 @@ struct Query {
 }
 
 impl Query {
-    fn of<'q>(mut query: impl Execute<'q, Postgres>) -> Result<Self> {
+    fn of<'q>(mut query: impl Execute<'q, Postgres>, connection: &Connection) -> Result<Self> {
         Ok(Self {
             statement: query.statement().cloned(),
             arguments: query.take_arguments().map_err(sqlx::Error::Encode)?,
-            persistent: query.persistent(),
+            // With its cache off, sqlx loses a persistent statement when it looks up a type.
+            persistent: query.persistent() && !connection.0.is_behind_pooler(),
             sql: query.sql(),
         })
     }
@@ -73,7 +74,7 @@ impl<'c> Executor<'c> for &'c mut Connection {
         'c: 'e,
         E: 'q + Execute<'q, Postgres>,
     {
-        let query = Query::of(query);
+        let query = Query::of(query, self);
         Box::pin(try_stream! {
             let query = query?;
             let mut statement = self.start(Work::Run(query.sql.as_str())).await?;
@@ -102,7 +103,7 @@ impl<'c> Executor<'c> for &'c mut Connection {
         'c: 'e,
         E: 'q + Execute<'q, Postgres>,
     {
-        let query = Query::of(query);
+        let query = Query::of(query, self);
         Box::pin(async move {
             let query = query?;
             guarded!(self, Work::Run(query.sql.as_str()), |driver| driver.fetch_optional(query))

@@ -1,12 +1,14 @@
 //! tokio-postgres, which cancels with the protocol's own request and a connection's secret key.
 
-use std::pin::Pin;
-
 use deadpool_postgres::{ClientWrapper, ConfigConnectImpl, Connect};
+use futures_util::future::BoxFuture;
+use tokio_postgres::config::SslMode;
 use tokio_postgres::error::Severity;
 use tokio_postgres::tls::{MakeTlsConnect, TlsConnect};
 use tokio_postgres::{CancelToken, Config, Error, Socket};
+use tower_curfew::BoxError;
 
+use super::patient::{self, Patient};
 use crate::base::driver::Driver;
 use crate::base::failure::Diagnosis;
 use crate::base::settings::Settings;
@@ -15,14 +17,15 @@ use crate::base::sql;
 pub(super) struct TokioPostgres {
     config: Config,
     transport: Box<dyn Transport>,
+    behind_pooler: bool,
 }
 
 /// The user's TLS connector, with its type erased.
 pub(super) trait Transport: Connect {
-    fn cancel<'a>(
-        &self,
-        token: &'a CancelToken,
-    ) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send + 'a>>;
+    fn cancel<'a>(&self, token: &'a CancelToken) -> BoxFuture<'a, Result<(), Error>>;
+
+    /// For a connection that requires TLS.
+    fn cancel_patiently<'a>(&self, token: &'a CancelToken) -> BoxFuture<'a, Result<(), Error>>;
 }
 
 impl<T> Transport for ConfigConnectImpl<T>
@@ -31,11 +34,12 @@ where
     T::Stream: Send + Sync,
     T::TlsConnect: TlsConnect<Socket, Future: Send> + Send + Sync,
 {
-    fn cancel<'a>(
-        &self,
-        token: &'a CancelToken,
-    ) -> Pin<Box<dyn Future<Output = Result<(), Error>> + Send + 'a>> {
+    fn cancel<'a>(&self, token: &'a CancelToken) -> BoxFuture<'a, Result<(), Error>> {
         Box::pin(token.cancel_query(self.tls.clone()))
+    }
+
+    fn cancel_patiently<'a>(&self, token: &'a CancelToken) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(token.cancel_query(Patient(self.tls.clone())))
     }
 }
 
@@ -46,7 +50,7 @@ impl TokioPostgres {
             let ceiling = sql::statement_timeout(pool.ceiling);
             config.options(format!("{own} -c statement_timeout={ceiling}"));
         }
-        Self { config, transport }
+        Self { config, transport, behind_pooler: pool.behind_pooler }
     }
 }
 
@@ -83,8 +87,14 @@ impl Driver for TokioPostgres {
         Some(client.cancel_token())
     }
 
-    async fn cancel(&self, token: &CancelToken) -> Result<(), Error> {
-        self.transport.cancel(token).await
+    async fn cancel(&self, token: &CancelToken) -> Result<(), BoxError> {
+        match self.config.get_ssl_mode() {
+            _ if !self.behind_pooler => Ok(self.transport.cancel(token).await?),
+            SslMode::Disable | SslMode::Prefer => {
+                patient::cancel_in_clear(&self.config, token).await
+            }
+            _ => Ok(self.transport.cancel_patiently(token).await?),
+        }
     }
 
     fn diagnose(error: &Error) -> Diagnosis<'_> {

@@ -18,6 +18,7 @@
 
 mod client;
 mod driver;
+mod patient;
 mod pool;
 mod transaction;
 

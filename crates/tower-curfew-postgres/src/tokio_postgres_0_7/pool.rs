@@ -23,7 +23,7 @@ pub struct PoolBuilder {
 }
 
 impl Pool {
-    /// Starts a pool for the server in `config`. Cancel requests use `tls` too.
+    /// Starts a pool for the server in `config`.
     pub fn builder<T>(config: Config, tls: T) -> PoolBuilder
     where
         T: MakeTlsConnect<Socket> + Clone + Send + Sync + 'static,
