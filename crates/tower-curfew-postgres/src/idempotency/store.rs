@@ -132,3 +132,17 @@ impl IdempotencyStore for PostgresIdempotencyStore {
         self.is_transactional
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::sql::may_control_transactions;
+
+    /// One word, even in a comment, would cost every request another round trip.
+    #[test]
+    fn no_statement_of_a_request_reads_as_transaction_control() {
+        for sql in [CLAIM, commit::COMPLETE, RELEASE, ABANDON] {
+            assert!(!may_control_transactions(sql), "{sql}");
+        }
+    }
+}

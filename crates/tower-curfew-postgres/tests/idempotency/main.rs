@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod outages;
 mod records;
 #[path = "../support/schema.rs"]
 mod schema;

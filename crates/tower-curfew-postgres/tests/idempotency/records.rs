@@ -15,7 +15,6 @@ on_each_driver!(
     a_key_whose_caller_left_is_of_unknown_outcome_until_it_expires,
     a_key_past_its_lease_is_of_unknown_outcome_until_its_request_ends,
     a_rejection_is_not_stored,
-    writes_are_refused_while_the_store_fails_or_hangs,
     a_full_store_refuses_new_keys_until_old_ones_expire,
     expired_records_are_deleted_and_live_ones_kept,
     a_large_table_is_counted_by_a_sample,
@@ -101,23 +100,6 @@ async fn a_rejection_is_not_stored(database: &Database) {
     let limited = serve(layer.clone(), async || StatusCode::TOO_MANY_REQUESTS);
     assert_eq!(send(&limited, order("k")).await, "429");
     assert_eq!(send(&shop(layer, &pool), order("k")).await, "201 order 1");
-}
-
-async fn writes_are_refused_while_the_store_fails_or_hangs(database: &Database) {
-    let pool = database.pool();
-    let layer = layer(pool.store().await);
-    let app = shop(layer.clone(), &pool);
-
-    database.run("ALTER TABLE curfew_idempotency RENAME TO elsewhere").await;
-    assert_eq!(send(&app, order("a")).await, "503");
-    database.run("ALTER TABLE elsewhere RENAME TO curfew_idempotency").await;
-
-    database.run("BEGIN; LOCK TABLE curfew_idempotency").await;
-    let impatient = shop(layer.store_timeout(Duration::from_millis(200)), &pool);
-    assert_eq!(send(&impatient, order("b")).await, "503");
-    database.run("ROLLBACK").await;
-
-    assert_eq!(send(&app, order("a")).await, "201 order 1");
 }
 
 async fn a_full_store_refuses_new_keys_until_old_ones_expire(database: &Database) {

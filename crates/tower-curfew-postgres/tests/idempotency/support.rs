@@ -85,7 +85,21 @@ impl Database {
 
     /// `setting` is a server setting for each connection, as `name=value`.
     pub fn pool_with(&self, setting: &str) -> Pool {
-        let url = self.schema.url();
+        self.pool_at(&self.schema.url(), setting)
+    }
+
+    /// A pool that reaches the server through this port on loopback.
+    pub fn pool_through(&self, port: u16) -> Pool {
+        let mut url: url::Url = self.schema.url().parse().unwrap();
+        let is_kept = |pair: &&str| !pair.starts_with("host") && !pair.starts_with("port=");
+        let query = url.query().unwrap().split('&').filter(is_kept).collect::<Vec<_>>().join("&");
+        url.set_query(Some(&query));
+        url.set_host(Some("127.0.0.1")).unwrap();
+        url.set_port(Some(port)).unwrap();
+        self.pool_at(url.as_str(), "")
+    }
+
+    fn pool_at(&self, url: &str, setting: &str) -> Pool {
         let setting = setting.split_once('=');
         match self.driver {
             #[cfg(feature = "sqlx-0_9")]
