@@ -18,8 +18,8 @@ const TOTAL: Duration = Duration::from_secs(2);
 const ATTEMPT: Duration = Duration::from_millis(500);
 const RETRIES: u32 = 3;
 
-/// The shop's bulkhead for pricing. As many calls again may queue, so together they hold half of
-/// the shop's workers at most.
+/// The shop's bulkhead for pricing. As many calls again may queue, so calls to pricing hold half
+/// of the shop's workers at most, apart from the few that wait to be retried.
 pub const CALLS_IN_FLIGHT: usize = SHOP_WORKERS / 4;
 
 pub(crate) type PricingClient = BoxCloneSyncService<Uri, StatusCode, BoxError>;
