@@ -11,9 +11,7 @@ async fn main() -> Result<(), BoxError> {
     println!(
         "A shop with {SHOP_WORKERS} workers serves /quote, which calls a pricing service with"
     );
-    println!(
-        "{PRICING_WORKERS} workers, and /catalog, which calls nothing. Each run takes about 15 s."
-    );
+    println!("{PRICING_WORKERS} workers, and /catalog, which calls nothing. Each run takes 18 s.");
     for stack in [Stack::Naive, Stack::Curfew] {
         println!("\n{stack:?}");
         println!("  pricing   attempts   most jobs   most shop      /quote   /catalog");

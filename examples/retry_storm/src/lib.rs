@@ -72,6 +72,9 @@ pub async fn run(stack: Stack) -> Result<Vec<Report>, BoxError> {
         let visits = users.visit_for(phase.seconds).await;
         observed.push((phase.name, visits, pricing.jobs.take(), shop_workers.take()));
     }
+    // Users keep coming, or the last phase's requests would finish in an empty shop.
+    let _unmeasured = users.visit_for(users::QUOTE_PATIENCE_SECONDS).await;
+
     let mut reports = Vec::new();
     for (phase, visits, jobs, workers) in observed {
         reports.push(Report {

@@ -13,7 +13,8 @@ use tower_curfew::{Body, BoxError};
 
 const QUOTES_PER_SECOND: u32 = 25;
 const QUOTES_PER_CATALOG: u32 = 5;
-const QUOTE_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const QUOTE_PATIENCE_SECONDS: u32 = 3;
+const QUOTE_PATIENCE: Duration = Duration::from_secs(QUOTE_PATIENCE_SECONDS as u64);
 const CATALOG_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Requests that were sent. Each says whether it got a 200 before its user left.

@@ -30,7 +30,11 @@ async fn the_naive_stack_multiplies_its_load_and_stalls_the_catalog() {
     assert!(slow.most_pricing_jobs > 300);
     assert_eq!(slow.most_shop_workers, SHOP_WORKERS);
     assert!(slow.catalogs_answered < 0.5);
-    assert!(slow.quotes_answered < 0.1 && healed.quotes_answered < 0.5);
+    assert!(slow.quotes_answered < 0.1);
+    assert!(
+        healed.attempts_per_quote > 2.0 && healed.catalogs_answered < 0.5,
+        "no backlog was left"
+    );
 }
 
 #[tokio::test(start_paused = true)]
