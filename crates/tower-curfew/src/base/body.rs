@@ -4,7 +4,8 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::header::CONTENT_TYPE;
+use bytes::Buf;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
@@ -12,8 +13,8 @@ use pin_project::pin_project;
 use super::BoxError;
 use super::answer::Answer;
 use super::error::Error;
-use super::grpc;
 use super::marks::LongStream;
+use super::{grpc, headers};
 
 /// The layer is done with a call at the response head.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,7 +39,13 @@ pub enum BodyEnd<'a> {
 
 /// What a layer holds for one call. If it is dropped without `end`, the caller left.
 pub trait Watch {
+    /// Whether it needs to hear of [`delivered`](Self::delivered).
+    const COUNTS_BYTES: bool = false;
+
     fn end(&mut self, end: BodyEnd<'_>);
+
+    /// The promised length has been read. hyper drops a body then, without asking for its end.
+    fn delivered(&mut self) {}
 
     /// Whether the call is exempt from having its body covered.
     fn is_long_stream(&self) -> bool;
@@ -90,7 +97,7 @@ impl<B: Body, W: Watch> Coverage<Response<B>, W> for CoverBody {
         if !watch.as_ref().is_some_and(|watch| covers(watch, &response)) {
             finish(watch, BodyEnd::Complete);
         }
-        response.map(|body| Covered::new(body, watch.take()))
+        Covered::wrap(response, watch.take())
     }
 }
 
@@ -122,21 +129,30 @@ pub(crate) fn is_open_ended<B>(response: &Response<B>) -> bool {
 #[pin_project]
 pub struct Covered<B, W> {
     watch: Option<W>,
+    /// What is left of the promised length; zero if there is none to count.
+    unread: u64,
     /// `None` for an answer of our own, and once the body has been cut.
     #[pin]
     body: Option<B>,
 }
 
-impl<B, W> Covered<B, W> {
-    pub(crate) fn new(body: B, watch: Option<W>) -> Self {
-        Self { watch, body: Some(body) }
+impl<B: Body, W: Watch> Covered<B, W> {
+    #[inline]
+    pub(crate) fn wrap(response: Response<B>, watch: Option<W>) -> Response<Self> {
+        let length = if W::COUNTS_BYTES && watch.is_some() { length_of(&response) } else { None };
+        response.map(|body| Self { watch, unread: length.unwrap_or(0), body: Some(body) })
     }
+}
+
+fn length_of<B: Body>(response: &Response<B>) -> Option<u64> {
+    let declared = || headers::digits(response.headers().get(CONTENT_LENGTH)?.as_bytes());
+    response.body().size_hint().exact().or_else(declared)
 }
 
 /// An empty body.
 impl<B, W> Default for Covered<B, W> {
     fn default() -> Self {
-        Self { watch: None, body: None }
+        Self { watch: None, unread: 0, body: None }
     }
 }
 
@@ -165,6 +181,15 @@ where
             let stalled = matches!(polled, Poll::Pending | Poll::Ready(Some(Err(_))));
             if !(stalled && watch.must_cut(true, cx)) {
                 let frame = ready!(polled);
+                if *this.unread > 0
+                    && let Some(Ok(frame)) = &frame
+                    && let Some(data) = frame.data_ref()
+                {
+                    *this.unread = this.unread.saturating_sub(data.remaining() as u64);
+                    if *this.unread == 0 {
+                        watch.delivered();
+                    }
+                }
                 let end = match &frame {
                     None => Some(BodyEnd::Complete),
                     Some(Err(error)) => Some(BodyEnd::Failed(error)),

@@ -162,6 +162,29 @@ async fn the_signal_follows_the_body_even_when_the_reader_has_stalled() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reader_that_stops_at_the_promised_length_has_not_left() {
+    let (signals, noting) = Notes::pair();
+    let handler = service_fn(async |is_hinted: bool| {
+        noting.add(Signal::current());
+        let (head, body) = (http::Response::builder(), Scripted::new([data("ab"), data("c")]));
+        match is_hinted {
+            true => head.body(body.of_length(3)),
+            false => head.header("content-length", 3).body(body),
+        }
+    });
+    let service = TimeoutLayer::new(ms(1000)).cover_body().layer(handler);
+    for (is_hinted, frames) in [(true, 1), (true, 2), (false, 1), (false, 2)] {
+        let mut body = call(&service, is_hinted).await.unwrap().into_body();
+        for _ in 0..frames {
+            body.frame().await.unwrap().unwrap();
+        }
+        drop(body);
+        sleep(5000).await;
+        assert_eq!(signals.take()[0].is_fired(), frames == 1, "{is_hinted}, {frames}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn wrappers_keep_the_size_hint_the_end_and_the_trailers() {
     let inner = service_fn(|_: Request| async {
         let body = Scripted::new([data("abc"), Trailer("sum", "3")]).of_length(3);

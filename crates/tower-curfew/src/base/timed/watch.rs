@@ -248,6 +248,12 @@ impl TimeWatch {
 }
 
 impl Watch for TimeWatch {
+    const COUNTS_BYTES: bool = true;
+
+    fn delivered(&mut self) {
+        self.context.settle();
+    }
+
     #[inline]
     fn end(&mut self, _: BodyEnd<'_>) {
         self.context.settle();

@@ -116,7 +116,7 @@ impl Terms {
             }
             _ => HeadOnly::cover((), watch),
         }
-        response.map(|body| Covered::new(body, watch.take()))
+        Covered::wrap(response, watch.take())
     }
 }
 
