@@ -2,9 +2,9 @@
 
 use std::io;
 
-use tower::{Layer, ServiceBuilder};
+use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_curfew::Class::{Failure, Neutral};
-use tower_curfew::{BreakerState, Class, HedgeLayer, PropagateLayer, TimeoutLayer};
+use tower_curfew::{BreakerState, Class, Deadline, HedgeLayer, PropagateLayer, TimeoutLayer};
 
 use crate::breaker::{Rig, breaker, class_of};
 use crate::cooperative::cancelled_after;
@@ -69,6 +69,28 @@ async fn a_call_dropped_after_nine_tenths_of_its_time_was_cut() {
         abandon_after(60_000, call(&layer.layer(Backend::new([hang()])), get())).await;
     });
     assert_eq!(no_deadline.await, Neutral);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spawned_call_whose_caller_leaves_is_judged_like_a_dropped_one() {
+    for (leaves_at, is_ready, class) in
+        [(1799, true, Neutral), (1800, true, Failure), (1800, false, Neutral)]
+    {
+        let backend = Backend::new([hang()]);
+        backend.set_ready(is_ready);
+        let attempt = ServiceBuilder::new()
+            .layer(TimeoutLayer::unlimited().cover_readiness())
+            .layer(PropagateLayer::new())
+            .service(backend);
+        let seen = class_of(breaker(), async |layer| {
+            let client = layer.layer(attempt);
+            let handler =
+                tower::service_fn(|()| tower_curfew::spawn(client.clone().oneshot(get())));
+            abandon_after(leaves_at, Deadline::after(ms(2000)).scope(call(&handler, ()))).await;
+            sleep(1000).await;
+        });
+        assert_eq!(seen.await, class, "at {leaves_at}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -148,3 +148,13 @@ async fn cancelling_drops_the_transports_call() {
         (20, ErrorKind::Cancelled, Delivery::Unknown)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_spawned_call_is_dropped_when_its_caller_leaves() {
+    let backend = Backend::new([hang()]);
+    let client = plain().layer(backend.clone());
+    let handler = async { tower_curfew::spawn(async move { call(&client, get()).await }).await };
+    abandon_after(20, Deadline::after(ms(5000)).scope(handler)).await;
+    sleep(1).await;
+    assert_eq!((backend.calls(), backend.running()), (1, 0));
+}

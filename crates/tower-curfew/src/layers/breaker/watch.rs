@@ -83,10 +83,16 @@ impl BreakerWatch {
 
     #[cold]
     pub(super) fn class_of_error(&self, error: &Error) -> Class {
+        let is_unsent = error.delivery() == Delivery::NotSent;
+        match self.context.cancelled() {
+            // Spawned work is signalled where other work is dropped, and is judged the same way.
+            Some(Reason::CallerLeft) if !is_unsent && self.is_late() => return self.class_of_cut(),
+            Some(_) => return Class::Neutral,
+            None => {}
+        }
         let is_cut = error.is_for_deadline(self.context.deadline())
             || (error.kind() != ErrorKind::Timeout && causes::is_timeout(error) && self.is_late());
-        let never_left = error.is_timeout() && error.delivery() == Delivery::NotSent;
-        if self.context.cancelled().is_some() || (is_cut && never_left) {
+        if is_cut && error.is_timeout() && is_unsent {
             Class::Neutral
         } else if is_cut {
             self.class_of_cut()

@@ -11,7 +11,7 @@ use crate::base::error::Error;
 use crate::base::frame::flag;
 use crate::base::grpc::{self, code};
 use crate::base::label::Label;
-use crate::base::signal::{Fired, Reason};
+use crate::base::signal::Fired;
 
 /// The future of [`Propagate`](super::Propagate).
 #[pin_project]
@@ -60,10 +60,7 @@ where
         };
         let Poll::Ready(result) = context.enter(|| work.poll(cx)) else {
             // A transport does not listen to the signal, so the layer above it does.
-            let reason @ Reason::Cancelled = ready!(context.poll_cancelled(this.cancellation, cx))
-            else {
-                return Poll::Pending;
-            };
+            let reason = ready!(context.poll_cancelled(this.cancellation, cx));
             this.work.set(None);
             return Poll::Ready(Err(context.fail(Error::cancelled(&reason, this.label))));
         };
