@@ -21,7 +21,7 @@ pub(super) enum Latency {
 }
 
 impl Latency {
-    fn time(self) -> Duration {
+    pub(super) fn time(self) -> Duration {
         let (Self::About(time) | Self::Above(time)) = self;
         time
     }

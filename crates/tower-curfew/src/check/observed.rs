@@ -42,7 +42,10 @@ impl Observed {
             return None;
         }
         let p99 = self.percentile(0.01, all);
-        let p999 = (all >= FEWEST_FOR_P999).then(|| self.percentile(0.001, all));
+        let p999 = (all >= FEWEST_FOR_P999).then(|| match self.percentile(0.001, all) {
+            Latency::Above(seen) => Latency::Above(seen.max(p99.time())),
+            known => known,
+        });
         notes.push(match p999 {
             Some(p999) => {
                 format!("of {all:.0} measured attempts, p99 is {p99} and p99.9 is {p999}")
@@ -70,7 +73,7 @@ impl Observed {
         let mut seen = Duration::ZERO;
         for (&to, ended) in &self.buckets {
             // A straggler must not speak for all the attempts that were cut before it.
-            let is_thin = longer / running > share.max(2.0 / all);
+            let is_thin = longer / running > share.max(2.0 / all) + ROUNDING;
             if running < ROUNDING || is_thin {
                 break;
             }
@@ -86,7 +89,19 @@ impl Observed {
             }
             (longer, running, from) = (left, running - ended.answered - ended.unfinished, to);
         }
-        Latency::Above(seen)
+        Latency::Above(seen.max(self.passed_by_answers(share)))
+    }
+
+    /// The last edge that over `share` of the answers ran past. It is a lower bound, since the
+    /// slow attempts are the likelier to be cut.
+    fn passed_by_answers(&self, share: f64) -> Duration {
+        let answers: f64 = self.buckets.values().map(|ended| ended.answered).sum();
+        let mut later = answers;
+        let passed = self.buckets.iter().take_while(|(_, ended)| {
+            later -= ended.answered;
+            later > (share * answers).max(1.0)
+        });
+        passed.last().map_or(Duration::ZERO, |(&edge, _)| edge)
     }
 
     /// When attempts were cut, if that is known more closely than their bucket says.

@@ -1,10 +1,11 @@
-//! Policy files: what loads, what is refused, how a loaded stack runs, and reloads.
+//! Policy files: what loads, what is refused, how a loaded stack runs, reloads, and checks.
 #![cfg(feature = "serde")]
 
 #[macro_use]
 #[path = "../contract/mod.rs"]
 mod contract;
 
+mod check;
 mod format;
 mod refusals;
 mod reload;
