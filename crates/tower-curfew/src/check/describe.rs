@@ -210,9 +210,12 @@ impl Sealed for ClientParts {
         joined([
             self.replay.outline(),
             self.total.outline(),
+            self.fallback.outline(),
+            self.last_good.outline(),
             self.retry.outline(),
             self.hedge.outline(),
             self.breaker.outline(),
+            self.rate_limit.outline(),
             self.bulkhead.outline(),
             self.attempt.outline(),
             self.propagate.outline(),

@@ -120,8 +120,7 @@ impl HttpBody for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         match &mut self.get_mut().0 {
-            Source::Whole(data) if data.is_empty() => Poll::Ready(None),
-            Source::Whole(data) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(data))))),
+            Source::Whole(data) => Poll::Ready(take_frame(data).map(Ok)),
             Source::Incoming(body) => Pin::new(body).poll_frame(cx).map_err(own_or_adopted),
             Source::Boxed(body) => {
                 body.get_mut().unwrap_or_else(PoisonError::into_inner).as_mut().poll_frame(cx)
@@ -146,6 +145,12 @@ impl HttpBody for Body {
             Source::Boxed(body) => body.lock().map(|body| body.size_hint()).unwrap_or_default(),
         }
     }
+}
+
+/// The only frame of a body that came whole, unless it has been read.
+#[inline]
+pub(super) fn take_frame(whole: &mut Bytes) -> Option<Frame<Bytes>> {
+    (!whole.is_empty()).then(|| Frame::data(std::mem::take(whole)))
 }
 
 impl fmt::Debug for Body {

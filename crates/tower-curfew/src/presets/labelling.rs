@@ -10,8 +10,10 @@ use crate::base::label::SettingError;
 use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
 use crate::layers::deadline::DeadlineLayer;
+use crate::layers::fallback::FallbackLayer;
 use crate::layers::grpc_methods::GrpcMethodsLayer;
 use crate::layers::hedge::HedgeLayer;
+use crate::layers::last_good::LastGoodLayer;
 use crate::layers::propagate::PropagateLayer;
 use crate::layers::rate_limit::RateLimitLayer;
 use crate::layers::replay::ReplayLayer;
@@ -80,8 +82,10 @@ parts! {
     BulkheadLayer<K, B>,
     CircuitBreakerLayer<C, K, B>,
     DeadlineLayer<L>,
+    FallbackLayer<A, C>,
     GrpcMethodsLayer<>,
     HedgeLayer<C>,
+    LastGoodLayer<C>,
     PropagateLayer<>,
     RateLimitLayer<K>,
     ReplayLayer<>,

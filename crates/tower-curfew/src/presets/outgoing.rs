@@ -6,9 +6,9 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::Request;
-use http_body::{Frame, SizeHint};
+use http_body::{Body as HttpBody, Frame, SizeHint};
 
-use super::body::Body;
+use super::body::{Body, take_frame};
 use crate::base::error::Error;
 use crate::base::event::Withheld;
 use crate::base::recording::{Recording, Replayable};
@@ -48,8 +48,7 @@ impl From<Outgoing> for Body {
     }
 }
 
-/// For a layer that looks at a request's body. A transport gets a [`Body`].
-impl http_body::Body for Outgoing {
+impl HttpBody for Outgoing {
     type Data = Bytes;
     type Error = Error;
 
@@ -58,8 +57,7 @@ impl http_body::Body for Outgoing {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         match self.get_mut() {
-            Self::Whole(data) if data.is_empty() => Poll::Ready(None),
-            Self::Whole(data) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(data))))),
+            Self::Whole(data) => Poll::Ready(take_frame(data).map(Ok)),
             Self::Streamed(stream) => Pin::new(stream).poll_frame(cx),
         }
     }

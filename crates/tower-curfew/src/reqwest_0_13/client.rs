@@ -8,7 +8,7 @@ use super::transport::{FinalUrl, OwnTimeout, Sender, from_reqwest_body, to_reqwe
 use crate::base::deadline::Deadline;
 use crate::base::error::Error;
 use crate::base::label::Label;
-use crate::presets::client::{ClientParts, Preset};
+use crate::presets::client::{ClientParts, HttpPreset, Preset};
 use crate::presets::{ClientBuilder, HttpClient};
 
 /// A reqwest client inside the stack of an [`HttpClient`].
@@ -142,6 +142,8 @@ impl Preset for Client {
     type Options = Setup;
 }
 
+impl HttpPreset for Client {}
+
 impl ClientBuilder<Client> {
     /// Sets reqwest's own options, such as default headers, TLS or a proxy.
     ///
@@ -162,13 +164,6 @@ impl ClientBuilder<Client> {
     pub fn redirect(mut self, policy: Policy) -> Self {
         self.options = Setup::following(policy, self.options.reqwest);
         self
-    }
-
-    /// Extends the total timeout to the end of the response body. Upgrades, event streams and
-    /// [long streams](crate::LongStream) go on.
-    #[must_use]
-    pub fn cover_body(self) -> Self {
-        self.covering_body()
     }
 
     /// The client.

@@ -1,18 +1,9 @@
-//! Between the stack and a tonic `Channel`.
+//! The errors of a tonic `Channel`.
 
 use tonic::{ConnectError, Status, TimeoutExpired};
 
 use crate::base::error::{Delivery, Error};
 use crate::base::{BoxError, causes};
-use crate::presets::Body;
-use crate::presets::outgoing::Outgoing;
-
-pub(super) fn to_tonic_body(body: Outgoing) -> tonic::body::Body {
-    match body {
-        Outgoing::Streamed(stream) => tonic::body::Body::new(stream),
-        whole => tonic::body::Body::new(Body::from(whole)),
-    }
-}
 
 /// Says what tonic's own errors mean, which layers that do not depend on tonic cannot see.
 pub(super) fn explain(error: impl Into<BoxError>) -> BoxError {

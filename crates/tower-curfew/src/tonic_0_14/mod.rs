@@ -8,7 +8,7 @@ use http::{Request, Response};
 use tower::Service;
 use tower::util::MapErr;
 
-use self::channel::{explain, to_tonic_body};
+use self::channel::explain;
 use crate::base::BoxError;
 use crate::base::error::Error;
 use crate::base::label::SettingError;
@@ -94,7 +94,8 @@ impl ClientBuilder<GrpcClient> {
     fn around(&mut self, channel: impl Transport<tonic::body::Body>) -> GrpcClient {
         self.options.join(&mut self.labelling);
         let channel = MapErr::new(channel, explain);
-        GrpcClient { http: self.assemble(channel, to_tonic_body), methods: self.options.clone() }
+        let http = self.assemble(channel, tonic::body::Body::new);
+        GrpcClient { http, methods: self.options.clone() }
     }
 }
 

@@ -10,4 +10,5 @@ mod contracts;
 mod grpc_methods;
 mod options;
 mod server;
+mod stand_ins;
 mod upstream;

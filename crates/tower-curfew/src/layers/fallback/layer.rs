@@ -104,6 +104,12 @@ impl<A, C> FallbackLayer<A, C> {
 
     label_options!();
 
+    /// The same settings with another source, and the source that they had.
+    pub(crate) fn with_source<A2>(self, source: A2) -> (FallbackLayer<A2, C>, A) {
+        let Self { settings, source: replaced, classifier } = self;
+        (FallbackLayer { settings, source, classifier }, replaced)
+    }
+
     fn edit(&mut self) -> &mut Settings {
         Arc::make_mut(&mut self.settings)
     }

@@ -10,8 +10,6 @@ use super::builder::Hooks;
 use super::keys::{ChosenKey, Keys};
 use super::{Assembled, ClientBuilder, ClientParts, HttpClient, Preset, Transport};
 use crate::base::body::CoverBody;
-use crate::base::classify::Class;
-use crate::base::error::Error;
 use crate::layers::idempotency;
 use crate::presets::body::Body;
 use crate::presets::erased::{Erased, boxing_bodies};
@@ -19,7 +17,7 @@ use crate::presets::labelling::Part;
 use crate::presets::outgoing::{Outgoing, record};
 
 /// A stack whose requests can be copied.
-type Inner = Erased<Request<Outgoing>, Response<Body>>;
+pub(super) type Inner = Erased<Request<Outgoing>, Response<Body>>;
 
 impl<C: Preset> ClientBuilder<C> {
     /// The stack around `transport`, whose type of request body `convert` makes.
@@ -74,13 +72,15 @@ impl Plan<'_> {
     fn in_one_piece(&self, wire: &Inner) -> Option<Inner> {
         let ClientParts {
             total,
+            fallback: None,
+            last_good: None,
             retry: Some(retry),
             hedge: None,
             breaker: Some(breaker),
             rate_limit: None,
             bulkhead: Some(bulkhead),
             attempt,
-            covers_body: false,
+            covers_body,
             ..
         } = self.parts.clone()
         else {
@@ -88,53 +88,52 @@ impl Plan<'_> {
         };
         let breaker = breaker.in_modes::<_, CoverBody>(self.keying);
         let bulkhead = bulkhead.in_modes::<_, CoverBody>(self.keying);
-        let stack = (total, retry, breaker, bulkhead, attempt).layer(wire.clone());
-        self.hooks.classify.is_none().then(|| boxing_bodies(stack))
+        let (between, wire) = ((retry, breaker, bulkhead), wire.clone());
+        if !self.hooks.classifier.is_default() {
+            None
+        } else if self.is_grpc {
+            Some(boxing_bodies((total.cover_body(), between, attempt.cover_body()).layer(wire)))
+        } else {
+            (!covers_body).then(|| boxing_bodies((total, between, attempt).layer(wire)))
+        }
     }
 
     /// Any choice of parts, at the price of one allocation a call for each.
     fn piece_by_piece(&self, wire: Inner) -> Inner {
-        let ClientParts {
-            total,
-            retry,
-            hedge,
-            breaker,
-            rate_limit,
-            bulkhead,
-            attempt,
-            covers_body,
-            ..
-        } = self.parts.clone();
-        let hook = self.hooks.classify.clone();
-        let classify = move |outcome: Result<&Response<Body>, &Error>| -> Option<Class> {
-            (hook.as_ref()?.0)(outcome)
-        };
+        let (parts, classifier) = (self.parts.clone(), &self.hooks.classifier);
+        let classify = || classifier.clone().into_closure();
         // A gRPC server ends the stream when the attempt's header runs out, so we do too.
         let mut stack = if self.is_grpc {
-            boxing_bodies(attempt.cover_body().layer(wire))
+            boxing_bodies(parts.attempt.cover_body().layer(wire))
         } else {
-            Erased::new(attempt.layer(wire))
+            Erased::new(parts.attempt.layer(wire))
         };
-        if let Some(bulkhead) = bulkhead {
+        if let Some(bulkhead) = parts.bulkhead {
             stack = boxing_bodies(bulkhead.in_modes::<_, CoverBody>(self.keying).layer(stack));
         }
-        if let Some(rate_limit) = rate_limit {
+        if let Some(rate_limit) = parts.rate_limit {
             stack = Erased::new(rate_limit.in_modes(self.keying).layer(stack));
         }
-        if let Some(breaker) = breaker {
-            let breaker = breaker.classify(classify.clone()).in_modes::<_, CoverBody>(self.keying);
+        if let Some(breaker) = parts.breaker {
+            let breaker = breaker.classify(classify()).in_modes::<_, CoverBody>(self.keying);
             stack = boxing_bodies(breaker.layer(stack));
         }
-        if let Some(hedge) = hedge {
-            stack = Erased::new(hedge.classify(classify.clone()).layer(stack));
+        if let Some(hedge) = parts.hedge {
+            stack = Erased::new(hedge.classify(classify()).layer(stack));
         }
-        if let Some(retry) = retry {
-            stack = Erased::new(retry.classify(classify).layer(stack));
+        if let Some(retry) = parts.retry {
+            stack = Erased::new(retry.classify(classify()).layer(stack));
         }
-        if covers_body {
-            boxing_bodies(total.cover_body().layer(stack))
+        if let Some(last_good) = parts.last_good {
+            stack = boxing_bodies(last_good.classify(classify()).layer(stack));
+        }
+        if let Some((settings, source)) = parts.fallback.zip(self.hooks.fallback.as_ref()) {
+            stack = source.around(stack, settings, classifier.clone());
+        }
+        if parts.covers_body {
+            boxing_bodies(parts.total.cover_body().layer(stack))
         } else {
-            Erased::new(total.layer(stack))
+            Erased::new(parts.total.layer(stack))
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use http::{Request, Response};
 
+use super::fallback::{AnySource, PresetSource};
 use super::{ClientParts, HttpClient};
 use crate::base::classify::Class;
 use crate::base::error::Error;
@@ -13,7 +14,9 @@ use crate::base::event::Listener;
 use crate::base::label::Hook;
 use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
+use crate::layers::fallback::FallbackLayer;
 use crate::layers::hedge::HedgeLayer;
+use crate::layers::last_good::LastGoodLayer;
 use crate::layers::propagate::PropagateLayer;
 use crate::layers::rate_limit::RateLimitLayer;
 use crate::layers::replay::ReplayLayer;
@@ -29,14 +32,32 @@ pub trait Preset {
     const IS_GRPC: bool = false;
 }
 
+/// A client whose responses are plain HTTP, so that one can stand in for another.
+pub trait HttpPreset: Preset {}
+
 type Classify = dyn Fn(Result<&Response<Body>, &Error>) -> Option<Class> + Send + Sync;
 type ChooseKey = dyn Fn(&Request<Body>) -> Cow<'static, str> + Send + Sync;
 
 /// The user's closures.
 #[derive(Debug, Default)]
 pub(super) struct Hooks {
-    pub(super) classify: Option<Hook<Classify>>,
+    pub(super) classifier: SharedClassifier,
     pub(super) choose_key: Option<Hook<ChooseKey>>,
+    pub(super) fallback: Option<AnySource>,
+}
+
+/// The one classifier of all parts, if the user gave one.
+#[derive(Clone, Debug, Default)]
+pub(super) struct SharedClassifier(Option<Hook<Classify>>);
+
+impl SharedClassifier {
+    pub(super) fn is_default(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(super) fn into_closure(self) -> impl Fn(Result<&Response<Body>, &Error>) -> Option<Class> {
+        move |outcome| (self.0.as_ref()?.0)(outcome)
+    }
 }
 
 /// Changes parts of a client preset. `C` is the client that it builds.
@@ -178,14 +199,14 @@ impl<C: Preset> ClientBuilder<C> {
         self
     }
 
-    /// Classifies outcomes for the retry, the hedge and the breaker. `None` leaves an outcome to
-    /// the default rules.
+    /// Classifies outcomes for every part that judges them. `None` leaves an outcome to the
+    /// default rules.
     #[must_use]
     pub fn classify<F>(mut self, classify: F) -> Self
     where
         F: Fn(Result<&Response<Body>, &Error>) -> Option<Class> + Send + Sync + 'static,
     {
-        self.hooks.classify = Some(Hook(Arc::new(classify)));
+        self.hooks.classifier = SharedClassifier(Some(Hook(Arc::new(classify))));
         self
     }
 
@@ -207,9 +228,41 @@ impl<C: Preset> ClientBuilder<C> {
         self.labelling.listeners.push(Arc::new(listener));
         self
     }
+}
 
-    pub(crate) fn covering_body(mut self) -> Self {
+impl<C: HttpPreset> ClientBuilder<C> {
+    /// Extends the total timeout to the end of the response body. Upgrades, event streams and
+    /// [long streams](crate::LongStream) go on.
+    #[must_use]
+    pub fn cover_body(mut self) -> Self {
         self.parts.covers_body = true;
+        self
+    }
+
+    /// Answers a failed `GET` with the last good response that the same caller got for it.
+    #[must_use]
+    pub fn last_good(mut self, last_good: LastGoodLayer) -> Self {
+        self.parts.last_good = Some(last_good);
+        self
+    }
+
+    /// Answers a call that retries and [`last_good`](Self::last_good) could not, within the total
+    /// timeout.
+    ///
+    /// A value is an `http::Response` of a string or of bytes. A closure gives an
+    /// `http::Response<Body>`, and `with_request` hands it an `http::Request<Body>`.
+    ///
+    /// ```
+    /// use tower_curfew::{FallbackLayer, HttpClient};
+    ///
+    /// let no_suggestions = FallbackLayer::value(http::Response::new("[]"));
+    /// let builder = HttpClient::builder("suggestions").fallback(no_suggestions);
+    /// ```
+    #[must_use]
+    pub fn fallback(mut self, fallback: FallbackLayer<impl PresetSource>) -> Self {
+        let (settings, source) = fallback.with_source(());
+        self.parts.fallback = Some(settings);
+        self.hooks.fallback = Some(source.erase());
         self
     }
 }

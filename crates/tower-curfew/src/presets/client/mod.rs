@@ -2,6 +2,7 @@
 
 mod assembly;
 mod builder;
+mod fallback;
 mod keys;
 mod parts;
 mod transport;
@@ -15,7 +16,7 @@ use http::{Request, Response, Uri};
 use tower::Service;
 
 pub use builder::ClientBuilder;
-pub(crate) use builder::Preset;
+pub(crate) use builder::{HttpPreset, Preset};
 pub(crate) use parts::ClientParts;
 pub use transport::Transport;
 
@@ -88,14 +89,9 @@ impl Preset for HttpClient {
     type Options = ();
 }
 
-impl ClientBuilder<HttpClient> {
-    /// Extends the total timeout to the end of the response body. Upgrades, event streams and
-    /// [long streams](crate::LongStream) go on.
-    #[must_use]
-    pub fn cover_body(self) -> Self {
-        self.covering_body()
-    }
+impl HttpPreset for HttpClient {}
 
+impl ClientBuilder<HttpClient> {
     /// Puts the stack around `transport`.
     ///
     /// # Errors

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use crate::layers::breaker::CircuitBreakerLayer;
 use crate::layers::bulkhead::BulkheadLayer;
+use crate::layers::fallback::FallbackLayer;
 use crate::layers::hedge::HedgeLayer;
+use crate::layers::last_good::LastGoodLayer;
 use crate::layers::propagate::PropagateLayer;
 use crate::layers::rate_limit::RateLimitLayer;
 use crate::layers::replay::ReplayLayer;
@@ -23,6 +25,9 @@ pub(crate) struct ClientParts {
     pub(crate) idempotency_key: bool,
     pub(crate) replay: ReplayLayer,
     pub(crate) total: TimeoutLayer,
+    /// Its source is among the builder's hooks.
+    pub(crate) fallback: Option<FallbackLayer<()>>,
+    pub(crate) last_good: Option<LastGoodLayer>,
     pub(crate) retry: Option<RetryLayer>,
     pub(crate) hedge: Option<HedgeLayer>,
     pub(crate) breaker: Option<CircuitBreakerLayer>,
@@ -41,6 +46,8 @@ impl ClientParts {
             idempotency_key: false,
             replay: ReplayLayer::default(),
             total: TimeoutLayer::new(TOTAL_LIMIT),
+            fallback: None,
+            last_good: None,
             retry: Some(RetryLayer::default()),
             hedge: None,
             breaker: Some(CircuitBreakerLayer::new()),
@@ -68,6 +75,8 @@ impl Part for ClientParts {
         }
         self.replay.join(preset);
         self.total.join(preset);
+        self.fallback.join(preset);
+        self.last_good.join(preset);
         self.retry.join(preset);
         self.hedge.join(preset);
         self.breaker.join(preset);
