@@ -14,8 +14,13 @@ pub(super) fn explain(error: impl Into<BoxError>) -> BoxError {
     if causes::find::<ConnectError>(&*error).is_some() {
         return Error::new(error, Delivery::NotSent).into();
     }
-    if causes::find::<TimeoutExpired>(&*error).is_some() {
-        // `Endpoint::timeout` passed, which tonic would report as CANCELLED.
+    // tonic would report `Endpoint::timeout` as CANCELLED, and the other two as UNKNOWN.
+    let is_limit = |cause: &(dyn std::error::Error + 'static)| {
+        cause.is::<TimeoutExpired>()
+            || cause.is::<tower::timeout::error::Elapsed>()
+            || cause.is::<tokio::time::error::Elapsed>()
+    };
+    if causes::chain(&*error).any(is_limit) {
         let mut status = Status::deadline_exceeded("the channel's timeout passed");
         let timed_out = std::io::Error::new(std::io::ErrorKind::TimedOut, error);
         status.set_source(std::sync::Arc::new(timed_out));
