@@ -209,9 +209,9 @@ impl Sealed for ClientParts {
     fn outline(&self) -> Outline {
         joined([
             self.replay.outline(),
-            self.total.outline(),
             self.fallback.outline(),
             self.last_good.outline(),
+            self.total.outline(),
             self.retry.outline(),
             self.hedge.outline(),
             self.breaker.outline(),

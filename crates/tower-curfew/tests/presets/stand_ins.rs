@@ -7,9 +7,10 @@ use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::BodyExt;
 use tokio::time::Instant;
+use tower_curfew::future::ClientFuture;
 use tower_curfew::{
-    Body, BreakerState, CircuitBreakerLayer, Class, ClientBuilder, ClientFuture, Deadline,
-    ErrorKind, Event, EventKind, FallbackInfo, FallbackLayer, HttpClient, LastGoodLayer, Stale,
+    Body, BreakerState, CircuitBreakerLayer, Class, ClientBuilder, Deadline, ErrorKind, Event,
+    EventKind, FallbackInfo, FallbackLayer, HttpClient, LastGoodLayer, Stale,
 };
 
 use crate::upstream::*;
@@ -35,15 +36,20 @@ async fn a_fallback_answers_only_once_the_retries_have_failed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fallback_runs_in_time_that_is_kept_back_from_the_total() {
-    for (takes, expected) in [(ms(99), Ok(ms(999))), (ms(101), Err(ErrorKind::Timeout))] {
+async fn a_fallback_runs_after_the_total_or_in_time_kept_back_from_the_callers_deadline() {
+    for (total, deadline, takes, expected) in [
+        (SECOND, 9 * SECOND, ms(500), Ok(ms(1500))),
+        (9 * SECOND, SECOND, ms(99), Ok(ms(999))),
+        (9 * SECOND, SECOND, ms(101), Err(ErrorKind::DeadlineExceeded)),
+    ] {
         let fallback = FallbackLayer::new(move |_| async move {
             tokio::time::sleep(takes).await;
             Ok(status(204))
         });
-        let client = stock().timeout(SECOND).fallback(fallback);
+        let client = stock().timeout(total).fallback(fallback);
         let (client, started) = (client.build(Upstream::default().hanging()), Instant::now());
-        let result = client.unwrap().get(URL).await;
+        let result =
+            Deadline::after(deadline).scope(async { client.unwrap().get(URL).await }).await;
         assert_eq!(result.map(|_| started.elapsed()).map_err(|error| error.kind()), expected);
     }
 }

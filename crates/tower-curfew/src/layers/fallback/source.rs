@@ -72,7 +72,7 @@ pub struct FallbackValue<T>(pub(super) Hook<T>);
 pub struct FallbackFn<F>(pub(super) Hook<F>);
 
 /// Falls back to what a closure makes of the request.
-pub struct FallbackRequestFn<F>(pub(super) Hook<F>);
+pub struct FallbackRequestFn<F>(pub(crate) Hook<F>);
 
 macro_rules! shared_and_opaque {
     ($($source:ident),*) => {$(

@@ -71,9 +71,9 @@ impl Plan<'_> {
     /// The default choice of parts as one service, whose calls allocate one future and one body.
     fn in_one_piece(&self, wire: &Inner) -> Option<Inner> {
         let ClientParts {
-            total,
             fallback: None,
             last_good: None,
+            total,
             retry: Some(retry),
             hedge: None,
             breaker: Some(breaker),
@@ -124,16 +124,17 @@ impl Plan<'_> {
         if let Some(retry) = parts.retry {
             stack = Erased::new(retry.classify(classify()).layer(stack));
         }
+        stack = if parts.covers_body {
+            boxing_bodies(parts.total.cover_body().layer(stack))
+        } else {
+            Erased::new(parts.total.layer(stack))
+        };
         if let Some(last_good) = parts.last_good {
             stack = boxing_bodies(last_good.classify(classify()).layer(stack));
         }
         if let Some((settings, source)) = parts.fallback.zip(self.hooks.fallback.as_ref()) {
             stack = source.around(stack, settings, classifier.clone());
         }
-        if parts.covers_body {
-            boxing_bodies(parts.total.cover_body().layer(stack))
-        } else {
-            Erased::new(parts.total.layer(stack))
-        }
+        stack
     }
 }

@@ -246,8 +246,8 @@ impl<C: HttpPreset> ClientBuilder<C> {
         self
     }
 
-    /// Answers a call that retries and [`last_good`](Self::last_good) could not, within the total
-    /// timeout.
+    /// Answers a call that retries and [`last_good`](Self::last_good) could not, or that ran out of
+    /// time.
     ///
     /// A value is an `http::Response` of a string or of bytes. A closure gives an
     /// `http::Response<Body>`, and `with_request` hands it an `http::Request<Body>`.

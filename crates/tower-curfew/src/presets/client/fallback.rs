@@ -63,49 +63,39 @@ where
     }
 }
 
-impl<B: Clone + Into<Body> + Send + Sync + 'static> PresetSource for FallbackValue<Response<B>> {
-    fn erase(self) -> AnySource {
-        AnySource::of(Converting(self))
-    }
-}
-
-impl<F> PresetSource for FallbackRequestFn<F>
+impl<F, Answer> PresetSource for FallbackRequestFn<F>
 where
-    Self: Source<Request<Body>, Response<Body>, Future: Send> + Send + Sync + 'static,
+    F: Fn(Request<Body>, FallbackInfo) -> Answer + Send + Sync + 'static,
+    Answer: Future<Output = Result<Response<Body>, BoxError>> + Send + 'static,
 {
     fn erase(self) -> AnySource {
-        AnySource::of(Converting(self))
+        let Self(Hook(answer)) = self;
+        let converting = move |kept: Request<Outgoing>, info| answer(kept.map(Body::from), info);
+        AnySource::of(FallbackRequestFn(Hook(Arc::new(converting))))
     }
 }
 
-/// Converts the body that a source gives or takes, since a [`Body`] cannot be cloned.
+impl<B: Clone + Into<Body> + Send + Sync + 'static> PresetSource for FallbackValue<Response<B>> {
+    fn erase(self) -> AnySource {
+        AnySource::of(WholeResponse(self))
+    }
+}
+
+/// A value whose body becomes a [`Body`] only when it is used, since that cannot be cloned.
 #[derive(Clone)]
-struct Converting<A>(A);
+struct WholeResponse<B>(FallbackValue<Response<B>>);
 
-impl<A: Keep<Req>, Req> Keep<Req> for Converting<A> {
-    type Kept = A::Kept;
+impl<B, Req> Keep<Req> for WholeResponse<B> {
+    type Kept = ();
 
-    fn keep(request: &Req) -> A::Kept {
-        A::keep(request)
-    }
+    fn keep(_: &Req) {}
 }
 
-impl<B: Clone + Into<Body>> Source<(), Response<Body>> for Converting<FallbackValue<Response<B>>> {
+impl<B: Clone + Into<Body>> Source<(), Response<Body>> for WholeResponse<B> {
     const IS_INSTANT: bool = true;
     type Future = Ready<Result<Response<Body>, BoxError>>;
 
     fn start(&self, (): (), info: FallbackInfo) -> Self::Future {
         ready(self.0.start((), info).into_inner().map(|response| response.map(B::into)))
-    }
-}
-
-impl<A> Source<Request<Outgoing>, Response<Body>> for Converting<A>
-where
-    A: Source<Request<Body>, Response<Body>>,
-{
-    type Future = A::Future;
-
-    fn start(&self, request: Request<Outgoing>, info: FallbackInfo) -> A::Future {
-        self.0.start(request.map(Body::from), info)
     }
 }

@@ -24,10 +24,10 @@ pub(crate) struct ClientParts {
     pub(crate) name: String,
     pub(crate) idempotency_key: bool,
     pub(crate) replay: ReplayLayer,
-    pub(crate) total: TimeoutLayer,
     /// Its source is among the builder's hooks.
     pub(crate) fallback: Option<FallbackLayer<()>>,
     pub(crate) last_good: Option<LastGoodLayer>,
+    pub(crate) total: TimeoutLayer,
     pub(crate) retry: Option<RetryLayer>,
     pub(crate) hedge: Option<HedgeLayer>,
     pub(crate) breaker: Option<CircuitBreakerLayer>,
@@ -45,9 +45,9 @@ impl ClientParts {
             name: name.to_owned(),
             idempotency_key: false,
             replay: ReplayLayer::default(),
-            total: TimeoutLayer::new(TOTAL_LIMIT),
             fallback: None,
             last_good: None,
+            total: TimeoutLayer::new(TOTAL_LIMIT),
             retry: Some(RetryLayer::default()),
             hedge: None,
             breaker: Some(CircuitBreakerLayer::new()),
@@ -74,9 +74,9 @@ impl Part for ClientParts {
             self.hedge = self.hedge.take().map(|hedge| hedge.or_budget(budget));
         }
         self.replay.join(preset);
-        self.total.join(preset);
         self.fallback.join(preset);
         self.last_good.join(preset);
+        self.total.join(preset);
         self.retry.join(preset);
         self.hedge.join(preset);
         self.breaker.join(preset);
