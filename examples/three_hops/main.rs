@@ -9,7 +9,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{MethodRouter, get};
 use bytes::Bytes;
 use http::Request;
@@ -32,11 +32,7 @@ const RANKING: Duration = Duration::from_millis(400);
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let ranking = serve(get(rank)).await?;
-    let catalog = serve(get(relay).with_state(("catalog", Upstream::at(ranking)))).await?;
-    let storefront = serve(get(relay).with_state(("storefront", Upstream::at(catalog)))).await?;
-    let storefront = Upstream::at(storefront);
-
+    let storefront = start_servers().await?;
     for work_ms in [100, 350, 600] {
         println!("A budget of {BUDGET:?}; the first two hops work for {work_ms} ms each");
         let started = Instant::now();
@@ -51,6 +47,14 @@ async fn main() -> Result<(), BoxError> {
         println!("  after {} ms: {}\n", started.elapsed().as_millis(), outcome.trim_end());
     }
     Ok(())
+}
+
+/// Gives a client for the first hop.
+async fn start_servers() -> Result<Upstream, BoxError> {
+    let ranking = serve(get(rank)).await?;
+    let catalog = serve(get(relay).with_state(("catalog", Upstream::at(ranking)))).await?;
+    let storefront = serve(get(relay).with_state(("storefront", Upstream::at(catalog)))).await?;
+    Ok(Upstream::at(storefront))
 }
 
 /// Serves `handler` on a free port. The caller's header can shorten the 5 s, never lengthen it.
@@ -76,7 +80,7 @@ async fn relay(
 }
 
 /// The last hop: a cheap answer in time beats a good one that nobody waits for.
-async fn rank(deadline: Deadline) -> impl IntoResponse {
+async fn rank(deadline: Deadline) -> &'static str {
     report("ranking", deadline);
     if deadline.check(RANKING).is_err() {
         return "best sellers (degraded: too little time to rank)";
@@ -113,5 +117,27 @@ impl Upstream {
             .body(Empty::new())
             .expect("an address and a number make a valid URI");
         self.client.clone().oneshot(request).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_last_hop_degrades_when_too_little_is_left() {
+        // tokio's paused clock stands still while a blocking task runs.
+        let (_running, ended) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || ended.recv_timeout(Duration::from_secs(120)));
+
+        let storefront = start_servers().await.unwrap();
+        let budget = Deadline::after(RANKING - Duration::from_millis(1));
+        let body = budget.scope(storefront.get(0)).await.unwrap().into_body();
+        assert!(body.collect().await.unwrap().to_bytes().starts_with(b"best sellers"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_ranks_when_that_fits() {
+        assert_eq!(rank(Deadline::after(RANKING)).await, "ranked for you");
     }
 }
