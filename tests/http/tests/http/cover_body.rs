@@ -22,6 +22,7 @@ on_both_versions!(
     a_body_that_the_server_cuts_ends_in_an_error,
     a_body_that_the_client_cuts_ends_in_an_error,
     a_body_that_is_sent_whole_fires_no_signal,
+    an_answer_to_head_fires_no_signal,
     a_caller_who_leaves_during_the_body_fires_the_signal,
     the_signal_fires_though_the_reader_has_stalled,
     a_breaker_counts_a_body_that_breaks,
@@ -104,6 +105,14 @@ async fn a_body_that_is_sent_whole_fires_no_signal(version: Version) {
         advance(5000).await;
         assert!(!signal.is_fired(), "{headers:?}: {signal:?}");
     }
+}
+
+async fn an_answer_to_head_fires_no_signal(version: Version) {
+    let (server, streams) = streaming(covering(), &[]).await;
+    assert_eq!(send(version, request("HEAD", server, "/")).await.status(), 200);
+    let (writer, signal) = streams.next().await;
+    writer.closed().await;
+    assert!(!signal.is_fired());
 }
 
 async fn a_caller_who_leaves_during_the_body_fires_the_signal(version: Version) {

@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 use std::task::{Context, Poll};
 
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Method, Request, Response};
 use http_body::Body;
 use tower::Service;
 
@@ -68,7 +68,9 @@ where
         let (context, mut now) = CallContext::open(&mut request);
         let allowed = self.allowed(request.headers(), &context);
         let limit = self.layer.limit.of(&request).min(allowed);
-        let terms = Terms { allowed, settings: self.layer.settings };
+        let mut terms = Terms { allowed, settings: self.layer.settings };
+        // The body of such a response is dropped unread, which would look like the caller leaving.
+        terms.settings.covers_body = terms.settings.covers_body && request.method() != Method::HEAD;
         let timing = self.layer.timing.clone();
         let watch = TimeWatch::start(timing, context, now.get(), limit, &mut request);
         let defer = |inner: &mut S| Deferred::new(inner.clone(), request);
