@@ -23,6 +23,8 @@ pub(crate) trait Replayable: Send + Sync {
 pub(crate) enum ReplayError {
     #[error("the request body is over the replay limit of {0} bytes, and another attempt has it")]
     TooLarge(usize),
+    #[error("the request body was not kept, because it was read before it was cloned")]
+    NotKept,
     #[error("the request body failed")]
     Source(#[source] BoxError),
     #[error("the request body failed during another attempt")]

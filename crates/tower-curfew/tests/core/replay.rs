@@ -102,6 +102,21 @@ async fn keeps_no_hold_on_the_sources_buffers() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_that_outlives_its_call_is_recorded_no_further() {
+    let echo = service_fn(async |mut request: Upload| {
+        request.frame().await;
+        Ok::<_, Infallible>(http::Response::new(request.into_body()))
+    });
+    let service = ReplayLayer::new(9).layer(retrying(2).layer(echo));
+    let mut body = service.oneshot(put(abc())).await.unwrap().into_body();
+    // Idle, and still it lets go of what it has.
+    assert!(futures_util::FutureExt::now_or_never(body.frame()).is_none());
+    let late = body.clone().frame().await.unwrap().unwrap_err().to_string();
+    assert!(late.ends_with("was not kept, because it was read before it was cloned"), "{late}");
+    assert_eq!(read(body).await.1, "bc[sum: 3]");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_body_that_failed_is_not_sent_again_and_does_not_count_against_the_dependency() {
     let broken = || Scripted::new([data("a"), Break]);
     assert_eq!(upload(9, broken(), None).await, (vec!["a!".into()], Withheld::BodyFailed));

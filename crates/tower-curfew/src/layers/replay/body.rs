@@ -13,6 +13,8 @@ use crate::base::label::Reporter;
 use crate::base::recording::Recording;
 
 /// A request body whose clones each read all of it, from the start and at their own pace.
+///
+/// Clone it before reading it. The last clone keeps nothing, so one made from it later fails.
 pub struct ReplayBody<B> {
     /// `None` for an empty body, which needs no recording.
     reader: Option<(Arc<Tape<B>>, Cursor)>,
@@ -63,7 +65,8 @@ impl<B: Body<Error: Into<BoxError>>> Body for ReplayBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let Some((tape, cursor)) = &mut self.get_mut().reader else { return Poll::Ready(None) };
-        tape.poll_frame(cursor, cx).map_err(|error| Error::new(error, Delivery::Unknown))
+        let is_last = Arc::strong_count(tape) == 1;
+        tape.poll_frame(cursor, is_last, cx).map_err(|error| Error::new(error, Delivery::Unknown))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -38,7 +38,7 @@ struct State<B> {
     trailers: Option<HeaderMap>,
     /// The source said at the start that it is over the limit.
     known_too_large: bool,
-    /// The reader that went past the limit, and alone goes on.
+    /// The reader that alone goes on: it went past the limit, or it is the last.
     sole_reader: Option<u64>,
     readers_made: u64,
     /// Readers made before this one belong to abandoned attempts.
@@ -140,13 +140,24 @@ impl<B: Body> Tape<B> {
 }
 
 impl<B: Body<Error: Into<BoxError>>> Tape<B> {
-    pub(super) fn poll_frame(&self, cursor: &mut Cursor, cx: &mut Context<'_>) -> Polled {
+    /// `is_last` says that nobody else holds this tape.
+    pub(super) fn poll_frame(
+        &self,
+        cursor: &mut Cursor,
+        is_last: bool,
+        cx: &mut Context<'_>,
+    ) -> Polled {
         if cursor.finished {
             return Poll::Ready(None);
         }
         let mut state = self.state();
         if state.sole_reader.is_some_and(|sole| sole != cursor.reader) {
-            return Poll::Ready(Some(Err(ReplayError::TooLarge(self.limit))));
+            let error = if state.is_past(self.limit) {
+                ReplayError::TooLarge(self.limit)
+            } else {
+                ReplayError::NotKept
+            };
+            return Poll::Ready(Some(Err(error)));
         }
         if cursor.position < state.length {
             let unread = &state.recorded[cursor.position as usize..];
@@ -158,16 +169,20 @@ impl<B: Body<Error: Into<BoxError>>> Tape<B> {
             if cursor.reader < state.first_current {
                 return Poll::Ready(Some(Err(ReplayError::Superseded)));
             }
+            // Or a stream that outlives its response head would hold the limit until it ends.
+            if is_last {
+                state.leave_to(cursor.reader);
+            }
             self.waiters.remove(cursor.reader);
             self.waiters.list().push((cursor.reader, cx.waker().clone()));
             let read = ready!(state.poll_source(&Waker::from(Arc::clone(&self.waiters))));
             self.waiters.remove(cursor.reader);
             self.waiters.wake_by_ref();
             if let Some(data) = read.map_err(ReplayError::Source)? {
-                let was_kept = state.sole_reader.is_none();
+                let was_past = state.is_past(self.limit);
                 state.record(&data, cursor.reader, self.limit);
                 cursor.position = state.length;
-                if was_kept && state.sole_reader.is_some() {
+                if !was_past && state.is_past(self.limit) {
                     drop(state);
                     self.reporter.emit(EventKind::ReplayLimitPassed { limit: self.limit });
                 }
@@ -214,10 +229,8 @@ impl<B: Body<Error: Into<BoxError>>> State<B> {
 
     fn record(&mut self, data: &[u8], reader: u64, limit: usize) {
         self.length += data.len() as u64;
-        if self.known_too_large || self.length > limit as u64 {
-            self.sole_reader = Some(reader);
-            self.recorded = Vec::new();
-            return;
+        if self.sole_reader.is_some() || self.is_past(limit) {
+            return self.leave_to(reader);
         }
         // Doubling as usual, but never past the limit.
         let needed = self.recorded.len() + data.len();
@@ -230,6 +243,16 @@ impl<B: Body<Error: Into<BoxError>>> State<B> {
 }
 
 impl<B> State<B> {
+    /// Whether data has been read that `limit` does not allow to be kept.
+    fn is_past(&self, limit: usize) -> bool {
+        self.length > if self.known_too_large { 0 } else { limit as u64 }
+    }
+
+    fn leave_to(&mut self, reader: u64) {
+        self.sole_reader = Some(reader);
+        self.recorded = Vec::new();
+    }
+
     fn check(&self) -> Result<(), Withheld> {
         match self.source {
             Source::Failed => Err(Withheld::BodyFailed),

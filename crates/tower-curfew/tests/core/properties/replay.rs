@@ -72,7 +72,8 @@ async fn run(chunks: Vec<(usize, bool)>, end: End, is_sized: bool, slack: isize,
     let source = if is_sized { source.of_length(length as u64) } else { source };
     let limit = length.saturating_add_signed(slack);
 
-    let mut readers = vec![Reader::new(recorded(ReplayLayer::new(limit), source).await)];
+    let body = recorded(ReplayLayer::new(limit), source).await;
+    let mut readers = vec![Reader::new(body.clone()), Reader::new(body)];
     for turn in turns {
         let count = readers.len();
         match turn {
