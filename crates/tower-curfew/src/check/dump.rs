@@ -89,7 +89,8 @@ impl FromStr for MetricsDump {
         }
         let mut all = BTreeMap::<_, Series>::new();
         // Line by line, so that a dump which was filtered or joined to another reads the same.
-        for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+        let line_end = if text.contains('\n') { '\n' } else { '\r' };
+        for (index, line) in text.trim_start_matches('\u{feff}').split(line_end).enumerate() {
             let line = line.trim();
             if line.starts_with(DURATION) || line.starts_with(LIMIT) {
                 let malformed = || DumpError::new(Some(index + 1), "not a valid Prometheus sample");

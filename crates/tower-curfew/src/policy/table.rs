@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::str::FromStr;
 use std::time::Duration;
 
 use toml::Spanned;
@@ -27,16 +28,28 @@ impl<'a> Source<'a> {
         DeTable::parse(self.text).map_err(|error| {
             let Some(span) = error.span() else { return PolicyError::new(error.message()) };
             let line = self.line(span.start);
-            let text = excerpt(self.text.lines().nth(line - 1).unwrap_or("").trim());
+            let text = self.text.lines().nth(line - 1).unwrap_or("");
+            let cause = lookalike_in(text).unwrap_or(error.message());
+            let text = excerpt(text.trim_ascii());
             let place = if text.is_empty() { text } else { format!(", in `{text}`") };
-            PolicyError::new(format_args!("not valid TOML: {}{place}", error.message()))
-                .on_line(line)
+            PolicyError::new(format_args!("not valid TOML: {cause}{place}")).on_line(line)
         })
     }
 
     fn line(&self, offset: usize) -> usize {
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
+}
+
+/// Text pasted from a page or a chat looks right, so the parser's own words would mislead.
+fn lookalike_in(line: &str) -> Option<&'static str> {
+    line.chars().take_while(|&character| character != '#').find_map(|character| match character {
+        '\u{2018}'..='\u{201f}' => Some("use plain quotes in place of curly ones"),
+        _ if character.is_whitespace() && !character.is_ascii() => {
+            Some("use a plain space in place of a no-break or wide one")
+        }
+        _ => None,
+    })
 }
 
 /// Where a table or a value stands.
@@ -180,13 +193,18 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// A number or a switch in quotes, as templates write them.
+    fn quoted<T: FromStr>(&self) -> Option<T> {
+        self.as_str()?.trim().to_ascii_lowercase().parse().ok()
+    }
+
     fn integer(&self) -> Option<i128> {
-        let integer = self.raw.as_integer()?;
+        let Some(integer) = self.raw.as_integer() else { return self.quoted() };
         i128::from_str_radix(integer.as_str(), integer.radix()).ok()
     }
 
     fn number(&self) -> Option<f64> {
-        let float = || self.raw.as_float()?.as_str().parse().ok();
+        let float = || self.raw.as_float().map_or(self.quoted(), |n| n.as_str().parse().ok());
         self.integer().map(|whole| whole as f64).or_else(float).filter(|n: &f64| n.is_finite())
     }
 }
@@ -197,7 +215,11 @@ pub(super) trait FromValue: Sized {
 
 impl FromValue for bool {
     fn from_value(value: &Value<'_>) -> Result<Self> {
-        value.raw.as_bool().ok_or_else(|| value.expected("true or false"))
+        value
+            .raw
+            .as_bool()
+            .or_else(|| value.quoted())
+            .ok_or_else(|| value.expected("true or false"))
     }
 }
 

@@ -52,3 +52,26 @@ fn words_are_read_in_any_case() {
     let clean = "{ kind = 'rate_limit', calls = 1 }, { kind = 'timeout', limit = 'unlimited' }";
     assert_eq!(described(&policy(typed)), described(&policy(clean)));
 }
+
+#[test]
+fn numbers_and_switches_may_be_in_quotes() {
+    let typed = "{ kind = 'retry', retries = '2', budget.ratio = '0.5' }, \
+                 { kind = 'timeout', cooperative = 'True' }";
+    let clean = "{ kind = 'retry', retries = 2, budget.ratio = 0.5 }, \
+                 { kind = 'timeout', cooperative = true }";
+    assert_eq!(described(&policy(typed)), described(&policy(clean)));
+}
+
+#[test]
+fn pasted_lookalikes_are_named() {
+    let cases = [
+        ("version\u{a0}= 1", "use a plain space"),
+        ("\u{a0}\u{a0}version = 1", "use a plain space"),
+        ("version = \u{201c}1\u{201d}", "use plain quotes"),
+        ("version # it\u{2019}s 1", "key with no value"),
+    ];
+    for (text, cause) in cases {
+        let error = text.parse::<Policy>().unwrap_err();
+        assert!(error.problem().contains(cause), "{error}");
+    }
+}

@@ -113,6 +113,7 @@ fn a_dump_reads_the_same_however_it_was_saved() {
     let clean = healthy();
     let variants = [
         format!("\u{feff}{}", clean.replace('\n', "\r\n").trim_end()),
+        clean.replace('\n', "\r"),
         clean.lines().rev().map(|line| format!("  {line}\n\n")).collect(),
         clean.replace('\n', " 1700000000000\n"),
         clean.replace("} ", "}\t").replace("le=\"1\"", "le=\"1.0\""),
