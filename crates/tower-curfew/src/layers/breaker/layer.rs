@@ -274,6 +274,7 @@ impl<C, K, B> CircuitBreakerLayer<C, K, B> {
     }
 
     /// Takes over `old`'s breakers, which go on under this layer's rules.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     pub(crate) fn keep_state_of(&mut self, old: &Self) {
         let settings = Arc::make_mut(&mut self.settings);
         settings.whole = Arc::clone(&old.settings.whole);

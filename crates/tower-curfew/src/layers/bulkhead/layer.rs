@@ -190,6 +190,7 @@ impl<K, B> BulkheadLayer<K, B> {
     }
 
     /// Takes over `old`'s permits and queues, which go on under this layer's rules.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     pub(crate) fn keep_state_of(&mut self, old: &Self) {
         let settings = Arc::make_mut(&mut self.settings);
         settings.whole = Arc::clone(&old.settings.whole);

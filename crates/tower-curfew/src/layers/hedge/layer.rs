@@ -158,6 +158,7 @@ impl<C> HedgeLayer<C> {
     }
 
     /// Takes over `old`'s latencies and budget, which go on under this layer's settings.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     pub(crate) fn keep_state_of(&mut self, old: &Self) {
         let (settings, old) = (self.edit(), &old.settings);
         if let (Some(percentile), Some(latency)) = (settings.percentile, &old.latency) {

@@ -131,6 +131,7 @@ impl<K> RateLimitLayer<K> {
     }
 
     /// Takes over `old`'s buckets, which go on at this layer's rate.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     pub(crate) fn keep_state_of(&mut self, old: &Self) {
         let (settings, now) = (self.edit(), Tick::now());
         settings.whole = Arc::clone(&old.settings.whole);

@@ -136,6 +136,7 @@ impl<C> RetryLayer<C> {
     label_options!();
 
     /// Takes over `old`'s budget, which goes on under the terms of this layer's.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
     pub(crate) fn keep_state_of(&mut self, old: &Self) {
         if let (Some(budget), Some(old)) = (&mut self.edit().budget, &old.settings.budget) {
             budget.keep_state_of(old);
