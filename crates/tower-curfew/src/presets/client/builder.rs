@@ -84,6 +84,7 @@ impl SharedClassifier {
 #[derive(Debug)]
 pub struct ClientBuilder<C: Preset = HttpClient> {
     pub(crate) labelling: Labelling,
+    #[cfg_attr(not(any(feature = "reqwest-0_13", feature = "tonic-0_14")), allow(dead_code))]
     pub(crate) options: C::Options,
     pub(super) parts: ClientParts,
     pub(super) hooks: Hooks,
