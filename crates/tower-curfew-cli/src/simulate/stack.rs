@@ -76,11 +76,7 @@ impl Stack {
         } else {
             dependency.unprotected()
         };
-        let counter = recorder.clone();
-        let mut transport = Link::new(reached.map_request(move |request| {
-            counter.attempt_sent();
-            request
-        }));
+        let mut transport = wire::connection(reached, recorder.clone());
         for _ in 1..run.scenario.tiers {
             let client = self.client(transport, recorder)?;
             let handler = wire::link(move |_| {
@@ -122,7 +118,8 @@ impl Stack {
             Self::Naive => return Ok(naive::client(transport)),
             // Loaded afresh, so that each client has breakers and budgets of its own.
             Self::Policy(PolicyStack { file, client, .. }) => {
-                let policy = Policy::load(file)?.listener(recorder.clone());
+                let policy = Policy::load(file)?;
+                policy.add_listener(recorder.clone());
                 return Ok(wire::erase(policy.stack(client)?.layer(transport)));
             }
             Self::Client => preset.bulkhead(BulkheadLayer::default().adaptive()),

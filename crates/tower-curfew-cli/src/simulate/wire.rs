@@ -7,6 +7,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt, service_fn};
 use tower_curfew::{Body, BoxError};
 
+use super::recorder::Recorder;
 use super::scenario::Millis;
 
 /// The time that a message takes, each way.
@@ -40,6 +41,19 @@ pub fn response(status: StatusCode) -> Response<Body> {
     let mut response = Response::new(Body::empty());
     *response.status_mut() = status;
     response
+}
+
+/// Sends attempts to `dependency`, and counts them. As with a real connection, a call that is
+/// dropped straight after its first poll is never sent.
+pub fn connection(dependency: Link, recorder: Recorder) -> Link {
+    link(move |request| {
+        let (dependency, recorder) = (dependency.clone(), recorder.clone());
+        async move {
+            tokio::task::yield_now().await;
+            recorder.attempt_sent();
+            dependency.oneshot(request).await
+        }
+    })
 }
 
 /// Puts `server` a hop away. Only the status and headers cross, and the server is never told that
