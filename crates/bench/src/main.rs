@@ -2,6 +2,8 @@
 
 mod calls;
 mod crowd;
+mod loopback;
+mod paths;
 mod report;
 mod stacks;
 mod timing;
@@ -30,6 +32,8 @@ enum Part {
     Threads,
     Memory,
     Scaling,
+    Loopback,
+    Paths,
 }
 
 fn main() -> ExitCode {
@@ -43,6 +47,8 @@ fn main() -> ExitCode {
             Part::Threads => calls::threads(&mut report),
             Part::Memory => crowd::memory(&mut report),
             Part::Scaling => crowd::scaling(&mut report),
+            Part::Loopback => loopback::throughput(&mut report),
+            Part::Paths => paths::other_paths(&mut report),
         }
     }
     println!("\nTargets missed: {}", report.misses);

@@ -25,6 +25,10 @@ impl Report {
         self.judge(what, ratio, &format!("<= {target}"), ratio <= target);
     }
 
+    pub fn at_least(&mut self, what: &str, ratio: f64, target: f64) {
+        self.judge(what, ratio, &format!(">= {target}"), ratio >= target);
+    }
+
     fn judge(&mut self, what: &str, ratio: f64, target: &str, holds: bool) {
         self.misses += usize::from(!holds);
         println!(
