@@ -29,6 +29,17 @@
 //! | guard something that is not HTTP | [`execute`], [`Call`] |
 //! | see what happened | [`Error`], [`Listener`] |
 //! | find a bad order or limit in a test | [`check`] |
+//!
+//! Calls must be polled on a tokio runtime with its timer on. Without one, tokio panics.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `axum-0_8` | the [`Deadline`] extractor, and `?` on an [`Error`] in a handler |
+//! | `tonic-0_14`, `reqwest-0_13` | a client preset each, in the module of that name |
+//! | `metrics` | `MetricsListener`, for version 0.25 of the `metrics` facade |
+//! | `serde` | policy files, in the module `policy` |
+//! | `metrics-dump` | checking a stack against a Prometheus text dump |
+//! | `test-util` | fault injection, in the module `test_util` |
 
 mod base;
 pub mod check;
@@ -51,8 +62,10 @@ pub use base::budget::Budget;
 pub use base::causes::is_timeout;
 pub use base::classify::Class;
 pub use base::deadline::Deadline;
-pub use base::error::{Delivery, Error, ErrorKind, ErrorView, driver};
-pub use base::event::{BreakerState, Ending, Event, EventKind, Listener, Withheld};
+#[doc(hidden)]
+pub use base::error::driver;
+pub use base::error::{Delivery, Error, ErrorKind, ErrorView};
+pub use base::event::{BreakerState, Ending, Event, EventKind, KeyAnswer, Listener, Withheld};
 pub use base::headers::TimeoutHeader;
 pub use base::label::SettingError;
 pub use base::marks::{Attempt, Idempotent, LongStream, OperationKey};
@@ -69,8 +82,8 @@ pub use layers::fallback::{Fallback, FallbackInfo, FallbackLayer};
 pub use layers::grpc_methods::{GrpcMethods, GrpcMethodsLayer};
 pub use layers::hedge::{Hedge, HedgeLayer};
 pub use layers::idempotency::{
-    ClaimOutcome, Idempotency, IdempotencyBody, IdempotencyClaim, IdempotencyKey,
-    IdempotencyKeyLayer, IdempotencyLayer, IdempotencyStore, IdempotencyStoreFuture,
+    ClaimOutcome, Idempotency, IdempotencyBody, IdempotencyClaim, IdempotencyKeyLayer,
+    IdempotencyKeyService, IdempotencyLayer, IdempotencyStore, IdempotencyStoreFuture,
     MemoryIdempotencyStore,
 };
 pub use layers::last_good::{LastGood, LastGoodBody, LastGoodLayer, Stale};
@@ -83,23 +96,10 @@ pub use presets::{Body, ClientBuilder, HttpClient, ServerBuilder, ServerLayer, T
 #[cfg(feature = "metrics")]
 pub use telemetry::MetricsListener;
 
-/// The futures of the services. You name them only to store one without boxing it.
+/// The futures that functions return. Name a service's future as `<S as Service<R>>::Future`.
 pub mod future {
     pub use crate::base::scope::Scoped;
     pub use crate::base::signal::Fired;
-    pub use crate::execute::ExecuteFuture;
-    pub use crate::layers::breaker::CircuitBreakerFuture;
-    pub use crate::layers::bulkhead::BulkheadFuture;
-    pub use crate::layers::deadline::DeadlineFuture;
-    pub use crate::layers::fallback::FallbackFuture;
-    pub use crate::layers::hedge::HedgeFuture;
-    pub use crate::layers::idempotency::{IdempotencyFuture, IdempotencyKeyFuture};
-    pub use crate::layers::last_good::LastGoodFuture;
-    pub use crate::layers::propagate::PropagateFuture;
-    pub use crate::layers::rate_limit::RateLimitFuture;
-    pub use crate::layers::replay::ReplayFuture;
-    pub use crate::layers::retry::RetryFuture;
-    pub use crate::layers::timeout::{AsyncTimeoutFuture, TimeoutFuture};
     pub use crate::presets::ClientFuture;
 }
 

@@ -37,7 +37,8 @@ async fn serve(args: Args) -> Result<(), BoxError> {
     let gateway = match &args.policy {
         None => stacks::from_presets(&args)?,
         Some(file) => {
-            let policy = Policy::load(file)?.listener(MetricsListener::new());
+            let policy = Policy::load(file)?;
+            policy.add_listener(MetricsListener::new());
             reload::on_hangup(policy.clone())?;
             stacks::from_policy(&policy, &args)?
         }

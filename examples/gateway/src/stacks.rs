@@ -28,7 +28,7 @@ pub(crate) fn from_presets(args: &Args) -> Result<Handler, BoxError> {
 
 pub(crate) fn from_policy(policy: &Policy, args: &Args) -> Result<Handler, BoxError> {
     let proxy = proxy(args.upstream.clone(), policy.stack("upstream")?.layer(transport()));
-    if policy.stack_names().iter().any(|name| name == "server") {
+    if policy.stack("server").is_ok() {
         return Ok(boxed(policy.server("server")?.layer(proxy)));
     }
     // The file's limits are the only ones, besides the caller's.

@@ -104,7 +104,7 @@ async fn the_servers_own_limit_reaches_a_plain_tonic_client() {
 #[tokio::test]
 async fn a_margin_answers_before_a_plain_tonic_clients_own_timer() {
     let deadline = DeadlineLayer::new(AMPLE).margin(AMPLE - ms(100));
-    let layer = ServerLayer::builder("probe", AMPLE).deadline(deadline).build().unwrap();
+    let layer = ServerLayer::builder("probe", deadline).build().unwrap();
     let mut client = ProbeClient::new(channel(serve_with!(layer).1));
     let status = client.work(Job::endless().within(AMPLE)).await.unwrap_err();
     assert_eq!(status.code(), Code::DeadlineExceeded);

@@ -68,7 +68,7 @@ async fn a_request_that_cannot_be_made_is_not_retried_and_blames_no_host() {
     ] {
         let error = request.send().await.unwrap_err();
         assert_eq!((error.delivery(), error.attempts()), (Delivery::NotSent, 1), "{error}");
-        assert!(matches!(error.view::<reqwest::Error>(), ErrorView::Service(e) if e.is_builder()));
+        assert!(matches!(error.view::<reqwest::Error>(), ErrorView::Inner(e) if e.is_builder()));
     }
     assert_eq!(handle.state_of(&url["http://".len()..url.len() - 1]), BreakerState::Closed);
 }

@@ -18,7 +18,7 @@ async fn a_connect_error_after_a_redirect_does_not_repeat_a_write() {
             let charges = Server::redirecting(code, &closed).await;
             let error = builder.build().unwrap().post(&charges.url).body("pay").send().await;
             let error = error.unwrap_err();
-            assert!(matches!(error.view(), ErrorView::Service(e) if reqwest::Error::is_connect(e)));
+            assert!(matches!(error.view(), ErrorView::Inner(e) if reqwest::Error::is_connect(e)));
             assert_eq!((error.delivery(), charges.count()), (Delivery::Unknown, 1));
         }
     }

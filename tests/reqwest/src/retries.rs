@@ -103,7 +103,7 @@ async fn a_post_to_a_closed_port_was_not_sent_and_is_retried() {
     let (_socket, url) = closed_port();
     let error = client().post(url).body("pay").send().await.unwrap_err();
     assert_eq!((error.delivery(), error.attempts()), (Delivery::NotSent, 3));
-    assert!(matches!(error.view::<reqwest::Error>(), ErrorView::Service(e) if e.is_connect()));
+    assert!(matches!(error.view::<reqwest::Error>(), ErrorView::Inner(e) if e.is_connect()));
 }
 
 #[tokio::test]

@@ -68,7 +68,7 @@ impl<D: Driver> Pool<D> {
             settings,
             connections,
             slots: Arc::new(Semaphore::new(settings.max_connections)),
-            places_in_line: Semaphore::new(settings.max_waiting.min(Semaphore::MAX_PERMITS)),
+            places_in_line: Semaphore::new(settings.queue.min(Semaphore::MAX_PERMITS)),
         })
     }
 
@@ -97,9 +97,9 @@ impl<D: Driver> Pool<D> {
         if let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() {
             return Ok(slot);
         }
-        let Settings { max_waiting, ceiling, .. } = self.settings;
+        let Settings { queue, ceiling, .. } = self.settings;
         let _place = self.places_in_line.try_acquire().map_err(|_| {
-            driver::overloaded(format_args!("{max_waiting} callers wait for a connection already"))
+            driver::overloaded(format_args!("{queue} callers wait for a connection already"))
         })?;
         let patience = if limit.deadline().is_some() { Duration::MAX } else { ceiling };
         let slot = timeout(patience, Arc::clone(&self.slots).acquire_owned()).await;

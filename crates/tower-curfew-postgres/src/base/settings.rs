@@ -11,7 +11,7 @@ const MOST_CONNECTIONS: usize = 262_143;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) max_connections: usize,
-    pub(crate) max_waiting: usize,
+    pub(crate) queue: usize,
     pub(crate) max_lifetime: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) ceiling: Duration,
@@ -22,7 +22,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             max_connections: 10,
-            max_waiting: 10_000,
+            queue: 10_000,
             max_lifetime: Duration::from_secs(30 * 60),
             connect_timeout: Duration::from_secs(30),
             ceiling: Duration::from_secs(60),
@@ -60,8 +60,8 @@ macro_rules! pool_options {
 
         /// The most callers that wait for a connection; the next one is shed. Default: 10,000.
         #[must_use]
-        pub fn max_waiting(mut self, count: usize) -> Self {
-            self.settings.max_waiting = count;
+        pub fn queue(mut self, count: usize) -> Self {
+            self.settings.queue = count;
             self
         }
 

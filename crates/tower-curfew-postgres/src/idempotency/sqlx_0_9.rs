@@ -51,7 +51,7 @@ impl Autocommit for Pool {
     }
 
     fn is_serialization_failure(&self, error: &Error) -> bool {
-        matches!(error.view(), ErrorView::Service(sqlx::Error::Database(error))
+        matches!(error.view(), ErrorView::Inner(sqlx::Error::Database(error))
             if error.code().as_deref() == Some("40001"))
     }
 }

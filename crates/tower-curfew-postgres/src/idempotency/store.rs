@@ -85,12 +85,12 @@ impl PostgresIdempotencyStore {
                 Some((2, _)) => ClaimOutcome::Full,
                 Some((3, _)) => ClaimOutcome::OtherPayload,
                 Some((4, Some(response))) => ClaimOutcome::Completed(response.into()),
-                Some((5, _)) => ClaimOutcome::Running,
-                Some((6, _)) => ClaimOutcome::Abandoned,
+                Some((5, _)) => ClaimOutcome::InProgress,
+                Some((6, _)) => ClaimOutcome::OutcomeUnknown,
                 _ => continue,
             });
         }
-        Ok(ClaimOutcome::Running)
+        Ok(ClaimOutcome::InProgress)
     }
 }
 

@@ -48,7 +48,7 @@ impl Autocommit for Pool {
     }
 
     fn is_serialization_failure(&self, error: &Error) -> bool {
-        matches!(error.view::<tokio_postgres::Error>(), ErrorView::Service(error)
+        matches!(error.view::<tokio_postgres::Error>(), ErrorView::Inner(error)
             if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE))
     }
 }

@@ -57,8 +57,13 @@ impl Transaction {
     }
 
     /// Rolls back. If that fails or no time is left, it is finished in the background.
-    pub async fn rollback(mut self) {
+    ///
+    /// # Errors
+    ///
+    /// None so far, for that reason. The result is there as in the driver's own method.
+    pub async fn rollback(mut self) -> Result<(), Error> {
         self.0.0.roll_back().await;
+        Ok(())
     }
 }
 

@@ -20,7 +20,7 @@ use crate::base::failure::{Diagnosis, Failure};
 /// use tower_curfew_postgres::sqlx_0_9::into_error;
 ///
 /// let error = into_error(sqlx::Error::RowNotFound);
-/// assert!(matches!(error.view(), ErrorView::Service(sqlx::Error::RowNotFound)));
+/// assert!(matches!(error.view(), ErrorView::Inner(sqlx::Error::RowNotFound)));
 /// ```
 pub fn into_error(error: sqlx::Error) -> Error {
     let error = match error {

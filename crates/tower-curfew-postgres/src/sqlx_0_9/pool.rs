@@ -44,7 +44,7 @@ impl Pool {
     ///
     /// As [`acquire`](Self::acquire), or if `BEGIN` fails.
     pub async fn begin(&self) -> Result<Transaction, Error> {
-        self.begin_with("").await
+        self.begin_with_modes("").await
     }
 
     /// [`begin`](Self::begin) with the words that follow `BEGIN`, such as
@@ -53,7 +53,7 @@ impl Pool {
     /// # Errors
     ///
     /// As [`acquire`](Self::acquire), or if `BEGIN` fails.
-    pub async fn begin_with(&self, modes: &'static str) -> Result<Transaction, Error> {
+    pub async fn begin_with_modes(&self, modes: &'static str) -> Result<Transaction, Error> {
         self.0.begin(modes).await.map(Connection).map(Transaction)
     }
 }

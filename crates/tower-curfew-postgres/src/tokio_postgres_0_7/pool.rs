@@ -49,7 +49,7 @@ impl Pool {
     ///
     /// As [`get`](Self::get), or if `BEGIN` fails.
     pub async fn begin(&self) -> Result<Transaction, Error> {
-        self.begin_with("").await
+        self.begin_with_modes("").await
     }
 
     /// [`begin`](Self::begin) with the words that follow `BEGIN`, such as
@@ -58,7 +58,7 @@ impl Pool {
     /// # Errors
     ///
     /// As [`get`](Self::get), or if `BEGIN` fails.
-    pub async fn begin_with(&self, modes: &'static str) -> Result<Transaction, Error> {
+    pub async fn begin_with_modes(&self, modes: &'static str) -> Result<Transaction, Error> {
         self.0.begin(modes).await.map(Client::new).map(Transaction)
     }
 }

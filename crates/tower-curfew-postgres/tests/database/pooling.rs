@@ -39,7 +39,7 @@ async fn a_wait_with_no_deadline_ends_at_the_ceiling(server: Server) {
 }
 
 async fn a_full_line_sheds_and_a_waiter_that_leaves_frees_its_place(server: Server) {
-    let db = Setup { max_waiting: 1, ..server.setup.clone() }.open();
+    let db = Setup { queue: 1, ..server.setup.clone() }.open();
     let held = db.hold().await.unwrap();
     let mut first = Box::pin(db.hold());
     assert!(first.as_mut().now_or_never().is_none());
@@ -88,7 +88,7 @@ async fn a_leaked_statement_does_not_reach_the_next_borrower(server: Server) {
 }
 
 async fn extreme_settings_work(server: Server) {
-    let setup = Setup { max_waiting: usize::MAX, ceiling: Duration::MAX, ..server.setup.clone() };
+    let setup = Setup { queue: usize::MAX, ceiling: Duration::MAX, ..server.setup.clone() };
     assert_eq!(setup.open().run("SHOW statement_timeout").await.unwrap(), "2147483647ms");
 }
 

@@ -45,7 +45,7 @@ async fn the_drivers_methods_work_in_a_spawned_task() {
         )?;
         assert_eq!((rows.len(), none.is_none()), (5, true));
         let error = client.query_one(&all, &[]).await.unwrap_err();
-        assert!(matches!(error.view::<tokio_postgres::Error>(), ErrorView::Service(_)));
+        assert!(matches!(error.view::<tokio_postgres::Error>(), ErrorView::Inner(_)));
         Ok::<_, tower_curfew::Error>(())
     });
     work.await.unwrap().unwrap();

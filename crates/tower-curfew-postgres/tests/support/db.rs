@@ -25,7 +25,7 @@ pub struct Setup {
     pub driver: Driver,
     pub url: String,
     pub max_connections: usize,
-    pub max_waiting: usize,
+    pub queue: usize,
     pub max_lifetime: Duration,
     pub connect_timeout: Duration,
     pub ceiling: Duration,
@@ -57,7 +57,7 @@ impl Setup {
             driver,
             url,
             max_connections: 1,
-            max_waiting: 1_000,
+            queue: 1_000,
             max_lifetime: Duration::MAX,
             connect_timeout: Duration::MAX,
             ceiling: Duration::from_secs(600),
@@ -71,7 +71,7 @@ impl Setup {
             ($builder:expr) => {{
                 let builder = $builder
                     .max_connections(self.max_connections)
-                    .max_waiting(self.max_waiting)
+                    .queue(self.queue)
                     .max_lifetime(self.max_lifetime)
                     .connect_timeout(self.connect_timeout)
                     .ceiling(self.ceiling);
@@ -121,8 +121,10 @@ impl Db {
 
     pub async fn begin(&self, modes: &'static str) -> Result<Held, Error> {
         match self {
-            Self::TokioPostgres(pool) => pool.begin_with(modes).await.map(Held::ClientTransaction),
-            Self::Sqlx(pool) => pool.begin_with(modes).await.map(Held::ConnectionTransaction),
+            Self::TokioPostgres(pool) => {
+                pool.begin_with_modes(modes).await.map(Held::ClientTransaction)
+            }
+            Self::Sqlx(pool) => pool.begin_with_modes(modes).await.map(Held::ConnectionTransaction),
         }
     }
 
@@ -163,8 +165,8 @@ impl Held {
 
     pub async fn rollback(self) {
         match self {
-            Self::ClientTransaction(transaction) => transaction.rollback().await,
-            Self::ConnectionTransaction(transaction) => transaction.rollback().await,
+            Self::ClientTransaction(transaction) => transaction.rollback().await.unwrap(),
+            Self::ConnectionTransaction(transaction) => transaction.rollback().await.unwrap(),
             other => panic!("{other:?} is no transaction"),
         }
     }
@@ -186,10 +188,10 @@ async fn run_sqlx(executor: impl PgExecutor<'_>, sql: &str) -> Result<String, Er
 
 /// The SQLSTATE behind `error`, if the server gave one.
 pub fn sqlstate(error: &Error) -> Option<String> {
-    use tower_curfew::ErrorView::Service;
+    use tower_curfew::ErrorView::Inner;
     match (error.view::<tokio_postgres::Error>(), error.view::<sqlx::Error>()) {
-        (Service(driver), _) => Some(driver.code()?.code().to_owned()),
-        (_, Service(driver)) => Some(driver.as_database_error()?.code()?.into_owned()),
+        (Inner(driver), _) => Some(driver.code()?.code().to_owned()),
+        (_, Inner(driver)) => Some(driver.as_database_error()?.code()?.into_owned()),
         _ => None,
     }
 }

@@ -18,11 +18,11 @@ fn deadline_of(parts: &Parts) -> Option<Deadline> {
 
 /// Answers 500 on a route that has no deadline; take an `Option<Deadline>` there.
 impl<S: Sync> FromRequestParts<S> for Deadline {
-    type Rejection = (StatusCode, &'static str);
+    type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
         let hint = "this route has no deadline: add a `DeadlineLayer` with a limit";
-        deadline_of(parts).ok_or((StatusCode::INTERNAL_SERVER_ERROR, hint))
+        deadline_of(parts).ok_or_else(|| (StatusCode::INTERNAL_SERVER_ERROR, hint).into_response())
     }
 }
 

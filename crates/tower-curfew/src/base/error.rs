@@ -62,7 +62,7 @@ pub enum Delivery {
 #[derive(Debug)]
 pub enum ErrorView<'a, E> {
     /// The inner service failed with its own error.
-    Service(&'a E),
+    Inner(&'a E),
     /// Time ran out.
     Timeout,
     /// A breaker, a bulkhead or a rate limit refused the call.
@@ -160,7 +160,7 @@ impl Error {
             ErrorKind::CircuitOpen | ErrorKind::Overloaded | ErrorKind::RateLimited => {
                 ErrorView::Rejected
             }
-            ErrorKind::Inner => causes::find(self).map_or(ErrorView::Other, ErrorView::Service),
+            ErrorKind::Inner => causes::find(self).map_or(ErrorView::Other, ErrorView::Inner),
             _ => ErrorView::Other,
         }
     }

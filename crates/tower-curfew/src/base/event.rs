@@ -85,10 +85,13 @@ pub enum EventKind<'a> {
     },
     /// A call reached a retry, hedge, bulkhead, rate limit, fallback, last-good or idempotency
     /// layer.
+    #[non_exhaustive]
     Called,
     /// A breaker let a call through.
+    #[non_exhaustive]
     Admitted,
     /// A call began beneath a `TimeoutLayer` or a `DeadlineLayer`. One `Finished` follows.
+    #[non_exhaustive]
     Started,
     /// A call beneath a `TimeoutLayer` or a `DeadlineLayer` ended or got its response head.
     #[non_exhaustive]
@@ -125,6 +128,7 @@ pub enum EventKind<'a> {
         reason: Withheld,
     },
     /// A `HedgeLayer` sent another attempt beside one that is still running.
+    #[non_exhaustive]
     Hedged,
     /// A hedge was due and was not sent.
     #[non_exhaustive]
@@ -143,9 +147,9 @@ pub enum EventKind<'a> {
     #[non_exhaustive]
     Occupancy {
         /// The change in calls in flight: -1, 0 or 1.
-        in_flight: i8,
+        in_flight_change: i8,
         /// The change in calls queued: -1, 0 or 1.
-        queued: i8,
+        queued_change: i8,
     },
     /// This layer refused a call without sending it.
     #[non_exhaustive]
@@ -181,9 +185,8 @@ pub enum EventKind<'a> {
     /// An `IdempotencyLayer` answered in its handler's place.
     #[non_exhaustive]
     KeyAnswered {
-        /// `replayed`, `in_progress`, `other_payload`, `outcome_unknown`, `response_not_kept`,
-        /// `bad_key`, `bad_body`, `unknown_caller`, `store_down` or `store_full`.
-        answer: &'static str,
+        /// With what.
+        answer: KeyAnswer,
     },
     /// A request's timeout header could not be read, and was ignored.
     #[non_exhaustive]
@@ -245,13 +248,53 @@ pub enum BreakerState {
     HeldOpen,
 }
 
-/// A value as events and metric labels spell it.
-pub(crate) trait Word: Copy {
-    fn word(self) -> &'static str;
+/// What an `IdempotencyLayer` answered in its handler's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyAnswer {
+    /// The stored response.
+    Replayed,
+    /// The first call is still running.
+    InProgress,
+    /// The key was used for another request.
+    OtherPayload,
+    /// The first call did not finish.
+    OutcomeUnknown,
+    /// The first call finished, but its response could not be stored.
+    ResponseNotKept,
+    /// The key is missing, malformed or too long.
+    BadKey,
+    /// The request body failed, or is too long.
+    BadBody,
+    /// The caller has no identity.
+    UnknownCaller,
+    /// The store failed, or took too long.
+    StoreDown,
+    /// The store has no room.
+    StoreFull,
 }
 
-impl Word for Ending {
-    fn word(self) -> &'static str {
+impl KeyAnswer {
+    /// The word for it in tracing fields and metric labels.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Replayed => "replayed",
+            Self::InProgress => "in_progress",
+            Self::OtherPayload => "other_payload",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::ResponseNotKept => "response_not_kept",
+            Self::BadKey => "bad_key",
+            Self::BadBody => "bad_body",
+            Self::UnknownCaller => "unknown_caller",
+            Self::StoreDown => "store_down",
+            Self::StoreFull => "store_full",
+        }
+    }
+}
+
+impl Ending {
+    /// The word for it in tracing fields and metric labels.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Answered => "answered",
             Self::Failed => "failed",
@@ -261,8 +304,9 @@ impl Word for Ending {
     }
 }
 
-impl Word for Withheld {
-    fn word(self) -> &'static str {
+impl Withheld {
+    /// The word for it in tracing fields and metric labels.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Exhausted => "exhausted",
             Self::Budget => "budget",
@@ -277,8 +321,9 @@ impl Word for Withheld {
     }
 }
 
-impl Word for BreakerState {
-    fn word(self) -> &'static str {
+impl BreakerState {
+    /// The word for it in tracing fields and metric labels.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Closed => "closed",
             Self::Open => "open",
@@ -288,8 +333,9 @@ impl Word for BreakerState {
     }
 }
 
-impl Word for ErrorKind {
-    fn word(self) -> &'static str {
+impl ErrorKind {
+    /// The word for it in tracing fields and metric labels.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Timeout => "timeout",
             Self::DeadlineExceeded => "deadline_exceeded",

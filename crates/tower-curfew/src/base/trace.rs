@@ -11,7 +11,7 @@ use tracing::{Level, Span};
 use super::clock::Tick;
 use super::context::CallContext;
 use super::error::{Error, ErrorKind};
-use super::event::{BreakerState, Event, EventKind, Word};
+use super::event::{BreakerState, Event, EventKind};
 use super::grpc;
 use super::label::Label;
 use super::marks::OperationKey;
@@ -63,7 +63,7 @@ impl fmt::Display for Cause {
         match self {
             Self::Status(status) => f.write_str(status.as_str()),
             Self::Grpc(code) => write!(f, "grpc_{code}"),
-            Self::Error(kind) => f.write_str(kind.word()),
+            Self::Error(kind) => f.write_str(kind.as_str()),
         }
     }
 }
@@ -92,7 +92,7 @@ pub(crate) fn write(event: &Event<'_>) {
                 Level::$level,
                 stack = event.stack(),
                 layer = event.layer(),
-                operation = event.key.map(OperationKey::as_str),
+                operation_key = event.key.map(OperationKey::as_str),
                 attempt = event.attempt,
                 remaining_ms = event.remaining().map(millis),
                 "http.request.resend_count" = event.attempt.and_then(resend_count),
@@ -115,11 +115,17 @@ pub(crate) fn write(event: &Event<'_>) {
             "finished",
             "call finished",
             elapsed_ms = millis(elapsed),
-            ending = ending.word(),
+            ending = ending.as_str(),
             limit_ms = limit.map(millis)
         ),
-        EventKind::Occupancy { in_flight, queued } => {
-            log!(TRACE, "occupancy", "occupancy changed", in_flight = in_flight, queued = queued);
+        EventKind::Occupancy { in_flight_change: in_flight, queued_change: queued } => {
+            log!(
+                TRACE,
+                "occupancy",
+                "occupancy changed",
+                in_flight_change = in_flight,
+                queued_change = queued
+            );
         }
         EventKind::TimedOut { limit } => {
             log!(INFO, "timed_out", "timed out", limit_ms = millis(limit));
@@ -129,11 +135,11 @@ pub(crate) fn write(event: &Event<'_>) {
         }
         EventKind::Retrying { wait } => log!(DEBUG, "retrying", "retrying", wait_ms = millis(wait)),
         EventKind::RetryWithheld { reason } => {
-            log!(DEBUG, "retry_withheld", "retry withheld", reason = reason.word());
+            log!(DEBUG, "retry_withheld", "retry withheld", reason = reason.as_str());
         }
         EventKind::Hedged => log!(DEBUG, "hedged", "hedging"),
         EventKind::HedgeWithheld { reason } => {
-            log!(DEBUG, "hedge_withheld", "hedge withheld", reason = reason.word());
+            log!(DEBUG, "hedge_withheld", "hedge withheld", reason = reason.as_str());
         }
         EventKind::FellBack { skipped } => log!(DEBUG, "fell_back", "fell back", skipped = skipped),
         EventKind::Rejected { .. } => log!(DEBUG, "rejected", "call rejected"),
@@ -141,26 +147,37 @@ pub(crate) fn write(event: &Event<'_>) {
             WARN,
             "breaker_changed",
             "breaker opened",
-            from = from.word(),
-            to = to.word(),
+            from = from.as_str(),
+            to = to.as_str(),
             key = key
         ),
         EventKind::BreakerChanged { from, to, key } => log!(
             INFO,
             "breaker_changed",
             "breaker changed state",
-            from = from.word(),
-            to = to.word(),
+            from = from.as_str(),
+            to = to.as_str(),
             key = key
         ),
         EventKind::BreakerForgotten { state, key } => {
-            log!(DEBUG, "breaker_forgotten", "breaker forgotten", state = state.word(), key = key);
+            log!(
+                DEBUG,
+                "breaker_forgotten",
+                "breaker forgotten",
+                state = state.as_str(),
+                key = key
+            );
         }
         EventKind::ReplayLimitPassed { limit } => {
             log!(DEBUG, "replay_limit_passed", "body too long to replay", limit_bytes = limit);
         }
         EventKind::KeyAnswered { answer } => {
-            log!(DEBUG, "key_answered", "answered in the handler's place", answer = answer);
+            log!(
+                DEBUG,
+                "key_answered",
+                "answered in the handler's place",
+                answer = answer.as_str()
+            );
         }
         EventKind::MalformedHeader { header } => {
             log!(DEBUG, "malformed_header", "malformed header ignored", header = header.as_str());
@@ -204,7 +221,7 @@ impl CallSpan {
                     $name,
                     stack = label.stack(),
                     layer = label.layer(),
-                    operation = call.key().map(OperationKey::as_str),
+                    operation_key = call.key().map(OperationKey::as_str),
                     attempt = call.frame.attempt(),
                     remaining_ms = call.deadline().since(Tick::now()).limited().map(millis),
                     "http.request.resend_count" = resend_count(call.frame.attempt()),

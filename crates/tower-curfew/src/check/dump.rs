@@ -30,7 +30,7 @@ pub struct MetricsDump {
 }
 
 /// A metrics dump that cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{}{problem}", line.map(|line| format!("line {line}: ")).unwrap_or_default())]
 pub struct DumpError {
     line: Option<usize>,

@@ -40,7 +40,7 @@ impl Document {
         let mut root = Table::root(&source, parsed.get_ref());
         // First, since another version's keys would be unknown here.
         let version = root.require("version", "begin the file with `version = 1`")?;
-        if version.read() != Ok(VERSION) {
+        if version.read().ok() != Some(VERSION) {
             return Err(version.expected("1, the only version that this release reads"));
         }
         let (budget_tables, _) = (root.value("budgets"), root.value("stacks"));

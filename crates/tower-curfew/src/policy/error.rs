@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// A policy that cannot be used, or a lookup that found nothing.
 ///
 /// It reads as `file:line: key: what is allowed`, less the parts that do not apply.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct PolicyError {
     file: Option<PathBuf>,
     line: Option<usize>,

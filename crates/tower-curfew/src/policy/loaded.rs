@@ -56,16 +56,14 @@ impl Policy {
         Self(Arc::new(Shared { file, state: Mutex::default() }))
     }
 
-    /// Sends the events of every layer to `listener`, also after a reload.
-    #[must_use]
-    pub fn listener(self, listener: impl Listener) -> Self {
+    /// Sends the events of every layer to `listener`: in stacks that are in use too, and after a
+    /// reload.
+    pub fn add_listener(&self, listener: impl Listener) {
         let mut state = lock(&self.0.state);
         state.listeners.push(Arc::new(listener));
         let text = state.text.clone();
         let outcome = state.replace(text);
         debug_assert!(outcome.is_ok(), "the text in force was accepted before");
-        drop(state);
-        self
     }
 
     /// Reads the file again, blocking while it does.
@@ -97,8 +95,7 @@ impl Policy {
         lock(&self.0.state).replace(text.to_owned())
     }
 
-    /// The names of the stacks, in the file's order.
-    pub fn stack_names(&self) -> Vec<String> {
+    fn stack_names(&self) -> Vec<String> {
         self.stacks().iter().map(Stack::name).collect()
     }
 

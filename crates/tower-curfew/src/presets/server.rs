@@ -48,10 +48,11 @@ impl ServerLayer {
         layer
     }
 
-    /// Starts from the defaults, to change some of them.
-    pub fn builder(name: &str, limit: Duration) -> ServerBuilder {
-        let layer = Self {
-            deadline: DeadlineLayer::new(limit),
+    /// Starts from the defaults, to change some of them. `deadline` is a `Duration`, or a
+    /// [`DeadlineLayer`] with options of its own.
+    pub fn builder<L>(name: &str, deadline: impl Into<DeadlineLayer<L>>) -> ServerBuilder<L> {
+        let layer = ServerLayer {
+            deadline: deadline.into(),
             rate_limit: Identity::new(),
             bulkhead: BulkheadLayer::default().cover_body(),
         };
@@ -81,10 +82,8 @@ impl<S, L: Clone, R: Layer<A::Service>, A: Layer<S>> Layer<S> for ServerLayer<L,
 /// use std::time::Duration;
 /// use tower_curfew::{DeadlineLayer, ServerLayer};
 ///
-/// let limit = Duration::from_secs(5);
-/// let layer = ServerLayer::builder("edge", limit)
-///     .deadline(DeadlineLayer::new(limit).ignore_callers())
-///     .build()?;
+/// let deadline = DeadlineLayer::new(Duration::from_secs(5)).ignore_callers();
+/// let layer = ServerLayer::builder("edge", deadline).without_bulkhead().build()?;
 /// # Ok::<_, tower_curfew::SettingError>(())
 /// ```
 #[derive(Debug)]
@@ -94,13 +93,6 @@ pub struct ServerBuilder<L = FixedLimit, R = Identity, A = Admission> {
 }
 
 impl<L, R, A> ServerBuilder<L, R, A> {
-    /// Replaces the deadline, and with it the limit that the builder started from.
-    #[must_use]
-    pub fn deadline<L2>(self, deadline: DeadlineLayer<L2>) -> ServerBuilder<L2, R, A> {
-        let Self { labelling, layer: ServerLayer { rate_limit, bulkhead, .. } } = self;
-        ServerBuilder { labelling, layer: ServerLayer { deadline, rate_limit, bulkhead } }
-    }
-
     /// Answers 429 to requests over this rate, before they take a place in the bulkhead.
     #[must_use]
     pub fn rate_limit<K>(

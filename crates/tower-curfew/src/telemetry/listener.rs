@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::series::LayerSeries;
-use crate::base::event::{BreakerState, Ending, Event, EventKind, Listener, Word};
+use crate::base::event::{BreakerState, Ending, Event, EventKind, Listener};
 
 /// A call that takes this share of its limit, or more, is near it.
 const NEAR: f64 = 0.8;
@@ -62,32 +62,32 @@ fn record(series: &LayerSeries, kind: &EventKind<'_>) {
         EventKind::Overran { duration } => series.overrun.get().record(duration),
         EventKind::Retrying { .. } => series.retries.get().increment(1),
         EventKind::RetryWithheld { reason } => {
-            series.retries_withheld.with(reason.word()).increment(1);
+            series.retries_withheld.with(reason.as_str()).increment(1);
         }
         EventKind::Hedged => series.hedges.get().increment(1),
         EventKind::HedgeWithheld { reason } => {
-            series.hedges_withheld.with(reason.word()).increment(1);
+            series.hedges_withheld.with(reason.as_str()).increment(1);
         }
         EventKind::FellBack { skipped } => {
             series.fallbacks.with(if skipped { "true" } else { "false" }).increment(1);
         }
-        EventKind::Occupancy { in_flight, queued } => {
+        EventKind::Occupancy { in_flight_change: in_flight, queued_change: queued } => {
             for (gauge, change) in [(&series.in_flight, in_flight), (&series.queued, queued)] {
                 if change != 0 {
                     gauge.get().increment(change);
                 }
             }
         }
-        EventKind::Rejected { kind } => series.rejections.with(kind.word()).increment(1),
+        EventKind::Rejected { kind } => series.rejections.with(kind.as_str()).increment(1),
         EventKind::BreakerChanged { from, to, .. } => {
-            series.breaker_changes.with(to.word()).increment(1);
+            series.breaker_changes.with(to.as_str()).increment(1);
             count_breaker(series, from, -1);
             count_breaker(series, to, 1);
         }
         EventKind::BreakerForgotten { state, .. } => count_breaker(series, state, -1),
         // It is counted where it costs something, as a retry withheld.
         EventKind::ReplayLimitPassed { .. } => {}
-        EventKind::KeyAnswered { answer } => series.key_answers.with(answer).increment(1),
+        EventKind::KeyAnswered { answer } => series.key_answers.with(answer.as_str()).increment(1),
         EventKind::MalformedHeader { header } => {
             series.malformed_headers.with(header.as_str()).increment(1);
         }
@@ -96,7 +96,7 @@ fn record(series: &LayerSeries, kind: &EventKind<'_>) {
 
 fn finish(series: &LayerSeries, elapsed: Duration, ending: Ending, limit: Option<Duration>) {
     series.in_flight.get().decrement(1);
-    series.duration.with(ending.word()).record(elapsed);
+    series.duration.with(ending.as_str()).record(elapsed);
     let Some(limit) = limit.map(|limit| limit.as_secs_f64()) else { return };
     series.limit.get().set(limit);
     if elapsed.as_secs_f64() >= NEAR * limit {
@@ -108,6 +108,6 @@ fn finish(series: &LayerSeries, elapsed: Duration, ending: Ending, limit: Option
 /// with their keys unannounced, so they are left out.
 fn count_breaker(series: &LayerSeries, state: BreakerState, change: i8) {
     if state != BreakerState::Closed {
-        series.breakers.with(state.word()).increment(change);
+        series.breakers.with(state.as_str()).increment(change);
     }
 }

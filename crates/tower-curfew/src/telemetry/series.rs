@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use metrics::{Counter, Gauge, Histogram, Key, Level, Metadata, Recorder, Unit};
 
 use crate::base::error::ErrorKind;
-use crate::base::event::{BreakerState, Ending, Withheld, Word};
+use crate::base::event::{BreakerState, Ending, Withheld};
 use crate::base::label::Label;
 
 static METADATA: Metadata<'static> = Metadata::new("tower_curfew", Level::INFO, None);
@@ -89,29 +89,30 @@ impl LayerSeries {
             "timeout" | "deadline" => {
                 let _ = (series.timeouts.get(), series.near_limit.get());
                 for ending in [Ending::Answered, Ending::Cut] {
-                    let _ = series.duration.with(ending.word());
+                    let _ = series.duration.with(ending.as_str());
                 }
             }
             "retry" => {
-                let budget_spent = series.retries_withheld.with(Withheld::Budget.word());
+                let budget_spent = series.retries_withheld.with(Withheld::Budget.as_str());
                 let _ = (series.retries.get(), budget_spent);
             }
             "hedge" => _ = series.hedges.get(),
             "breaker" => {
                 for state in [BreakerState::Open, BreakerState::HalfOpen, BreakerState::HeldOpen] {
-                    let _ = series.breakers.with(state.word());
+                    let _ = series.breakers.with(state.as_str());
                 }
                 for state in [BreakerState::Open, BreakerState::Closed] {
-                    let _ = series.breaker_changes.with(state.word());
+                    let _ = series.breaker_changes.with(state.as_str());
                 }
-                let _ = series.rejections.with(ErrorKind::CircuitOpen.word());
+                let _ = series.rejections.with(ErrorKind::CircuitOpen.as_str());
             }
             "bulkhead" => {
-                let _ = (series.queued.get(), series.rejections.with(ErrorKind::Overloaded.word()));
+                let _ =
+                    (series.queued.get(), series.rejections.with(ErrorKind::Overloaded.as_str()));
             }
             "rate_limit" => {
                 let _ =
-                    (series.queued.get(), series.rejections.with(ErrorKind::RateLimited.word()));
+                    (series.queued.get(), series.rejections.with(ErrorKind::RateLimited.as_str()));
             }
             "fallback" | "last_good" => _ = series.fallbacks.with("false"),
             _ => {}

@@ -106,7 +106,7 @@ struct Counts {
     in_flight: usize,
     peak_in_flight: usize,
     dropped: usize,
-    last_time_left: Option<Duration>,
+    last_remaining: Option<Duration>,
 }
 
 impl<Res> Scripted<Res> {
@@ -145,8 +145,8 @@ impl<Res> Scripted<Res> {
     }
 
     /// The time that the latest call had left when it arrived, if it had a deadline.
-    pub fn last_time_left(&self) -> Option<Duration> {
-        self.counts().last_time_left
+    pub fn last_remaining(&self) -> Option<Duration> {
+        self.counts().last_remaining
     }
 
     fn counts(&self) -> Counts {
@@ -180,7 +180,7 @@ impl<Req, Res> Service<Req> for Scripted<Res> {
         counts.calls += 1;
         counts.in_flight += 1;
         counts.peak_in_flight = counts.peak_in_flight.max(counts.in_flight);
-        counts.last_time_left = Deadline::current().map(|deadline| deadline.remaining());
+        counts.last_remaining = Deadline::current().map(|deadline| deadline.remaining());
         if let Some(step) = upcoming.next() {
             *latest = step;
         }

@@ -109,7 +109,9 @@ impl Totals {
 impl Listener for Totals {
     fn on_event(&self, event: &Event<'_>) {
         let changes = match *event.kind() {
-            EventKind::Occupancy { in_flight, queued, .. } => [in_flight, queued, 0],
+            EventKind::Occupancy { in_flight_change: in_flight, queued_change: queued, .. } => {
+                [in_flight, queued, 0]
+            }
             EventKind::Rejected { .. } => [0, 0, 1],
             _ => return,
         };

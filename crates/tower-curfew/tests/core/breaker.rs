@@ -231,7 +231,7 @@ async fn all_probes_must_succeed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dropped_probe_frees_its_own_slot() {
-    let rig = Rig::half_open(breaker().probes(2).probe_limit(ms(500))).await;
+    let rig = Rig::half_open(breaker().probes(2).probe_timeout(ms(500))).await;
     let older = rig.start(hang());
     sleep(100).await;
     let _newer = rig.start(hang());
@@ -243,7 +243,7 @@ async fn a_dropped_probe_frees_its_own_slot() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hung_probe_holds_its_slot_only_for_the_limit() {
-    for (layer, limit) in [(breaker(), 5000), (breaker().probe_limit(ms(70)), 70)] {
+    for (layer, limit) in [(breaker(), 5000), (breaker().probe_timeout(ms(70)), 70)] {
         let rig = Rig::half_open(layer).await;
         let _hung = rig.start(hang());
         sleep(limit - 1).await;
@@ -385,7 +385,7 @@ async fn announces_each_change_once_and_each_rejection() {
 #[tokio::test(start_paused = true)]
 async fn the_longest_durations_do_not_overflow() {
     let most = Duration::MAX;
-    let layer = breaker().time_window(most).slow_calls(most, 1.0).probe_limit(most).min_calls(2);
+    let layer = breaker().time_window(most).slow_calls(most, 1.0).probe_timeout(most).min_calls(2);
     let rig = Rig::new(layer.open_for(most).max_open_for(most).cut_fails_after(most));
     rig.send(1, reset()).await;
     sleep(86_400_000).await;
@@ -403,15 +403,15 @@ fn settings_out_of_range_are_refused() {
         ("failure_rate", breaker().failure_rate(f64::NAN)),
         ("consecutive_failures", breaker().consecutive_failures(0)),
         ("slow_from", breaker().slow_calls(zero, 0.5)),
-        ("slow_rate", breaker().slow_calls(ms(1), 0.0)),
-        ("slow_rate", breaker().slow_calls(ms(1), 1.01)),
+        ("slow_calls", breaker().slow_calls(ms(1), 0.0)),
+        ("slow_calls", breaker().slow_calls(ms(1), 1.01)),
         ("time_window", breaker().time_window(zero)),
         ("count_window", breaker().count_window(0)),
         ("count_window", breaker().count_window(1_000_001)),
         ("min_calls", breaker().min_calls(0)),
         ("probes", breaker().probes(0)),
         ("probes", breaker().probes(1001)),
-        ("probe_limit", breaker().probe_limit(zero)),
+        ("probe_timeout", breaker().probe_timeout(zero)),
         ("max_keys", breaker().max_keys(0)),
     ];
     for (setting, layer) in refused {
@@ -419,5 +419,5 @@ fn settings_out_of_range_are_refused() {
     }
     let rules = breaker().failure_rate(1.0).consecutive_failures(1).slow_calls(ms(1), 1.0);
     let windows = rules.time_window(ms(1)).count_window(1_000_000).min_calls(1);
-    assert!(windows.probes(1000).probe_limit(ms(1)).max_keys(1).validate().is_ok());
+    assert!(windows.probes(1000).probe_timeout(ms(1)).max_keys(1).validate().is_ok());
 }

@@ -76,7 +76,7 @@ async fn stays_flat_through_foreign_layers_that_box_it() {
 #[tokio::test(start_paused = true)]
 async fn the_view_sorts_errors_for_an_exhaustive_match() {
     let sort = |error: &Error| match error.view::<io::Error>() {
-        ErrorView::Service(own) => own.kind().to_string(),
+        ErrorView::Inner(own) => own.kind().to_string(),
         ErrorView::Timeout => "timeout".into(),
         ErrorView::Rejected => "rejected".into(),
         ErrorView::Other => "other".into(),

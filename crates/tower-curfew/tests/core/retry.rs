@@ -337,7 +337,7 @@ async fn the_hook_runs_before_each_wait() {
 #[tokio::test(start_paused = true)]
 async fn reports_calls_retries_and_why_it_stopped() {
     let (listener, events) = listening(|kind| match kind {
-        EventKind::Called => Some("called".to_owned()),
+        EventKind::Called { .. } => Some("called".to_owned()),
         EventKind::Retrying { wait, .. } => Some(format!("{wait:?}")),
         EventKind::RetryWithheld { reason, .. } => Some(format!("{reason:?}")),
         _ => None,

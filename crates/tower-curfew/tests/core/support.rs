@@ -223,6 +223,8 @@ struct Log {
 #[derive(Clone, Debug)]
 pub struct Backend {
     log: Arc<Mutex<Log>>,
+    /// Each call holds the inner one; clones of the backend hold only the outer.
+    #[allow(clippy::redundant_allocation)]
     running: Arc<Arc<()>>,
 }
 

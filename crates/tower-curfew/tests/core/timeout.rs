@@ -282,7 +282,7 @@ async fn a_call_that_moves_to_another_task_is_still_cut() {
 #[tokio::test(start_paused = true)]
 async fn reports_how_each_started_call_ended() {
     let (listener, events) = listening(|kind| match *kind {
-        EventKind::Started => Some(("started", 0, None)),
+        EventKind::Started { .. } => Some(("started", 0, None)),
         EventKind::Finished { elapsed, ending, .. } => {
             Some(("ended", millis(elapsed), Some(ending)))
         }

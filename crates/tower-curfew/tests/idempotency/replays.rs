@@ -193,7 +193,7 @@ async fn a_listener_hears_of_every_answer_that_is_not_the_handlers() {
     let (answers, heard) = mpsc::channel();
     let listener = move |event: &Event<'_>| {
         if let EventKind::KeyAnswered { answer, .. } = *event.kind() {
-            answers.send(answer).unwrap();
+            answers.send(answer.as_str()).unwrap();
         }
     };
     let (server, _) = orders(layer().listener(listener), SECOND);

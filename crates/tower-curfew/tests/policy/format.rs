@@ -94,7 +94,7 @@ fn stacks_keep_the_order_of_the_file() {
     let layers = "layers = [{ kind = 'timeout' }]";
     let policy: Policy =
         format!("version = 1\n[stacks.z]\n{layers}\n[stacks.\"a.b\"]\n{layers}").parse().unwrap();
-    assert_eq!(policy.stack_names(), ["z", "a.b"]);
+    assert_eq!(Vec::from_iter(policy.stacks().iter().map(|stack| stack.name())), ["z", "a.b"]);
     let missing = policy.stack("q").unwrap_err().to_string();
     assert_eq!(missing, "no stack is named `q`; the policy has `z`, `a.b`");
 }

@@ -153,7 +153,7 @@ fn a_stack_in_use_cannot_go_or_change_sides() {
 
     drop(client);
     policy.reload_from(&renamed).unwrap();
-    assert_eq!(policy.stack_names(), ["t"]);
+    assert_eq!(Vec::from_iter(policy.stacks().iter().map(|stack| stack.name())), ["t"]);
 }
 
 #[test]

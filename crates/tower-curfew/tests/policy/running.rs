@@ -165,12 +165,12 @@ async fn a_last_good_response_goes_only_to_the_same_caller() {
 async fn a_listener_hears_every_layer_once_also_after_a_reload() {
     let heard = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&heard);
-    let policy =
-        policy("{ kind = 'timeout', name = 'a', limit = 1 }").listener(move |event: &Event<'_>| {
-            if matches!(event.kind(), EventKind::TimedOut { .. }) {
-                log.lock().unwrap().push(format!("{}/{}", event.stack().unwrap(), event.layer()));
-            }
-        });
+    let policy = policy("{ kind = 'timeout', name = 'a', limit = 1 }");
+    policy.add_listener(move |event: &Event<'_>| {
+        if matches!(event.kind(), EventKind::TimedOut { .. }) {
+            log.lock().unwrap().push(format!("{}/{}", event.stack().unwrap(), event.layer()));
+        }
+    });
     let (client, _) = Dependency::behind(&policy.stack("s").unwrap());
     status(&client, "/200/9").await.unwrap_err();
     policy.reload_from(&text("{ kind = 'timeout', name = 'b', limit = 1 }")).unwrap();

@@ -68,11 +68,11 @@ async fn a_replaced_deadline_gets_the_name_and_the_listener() {
     let heard = Arc::new(Mutex::new(Vec::new()));
     let hearing = Arc::clone(&heard);
     let by_path = DeadlineLayer::per_call(|_: &Request<Body>, _| Some(3 * SECOND));
-    let layer = ServerLayer::builder("edge", SECOND)
-        .listener(move |event: &Event<'_>| {
+    let layer = ServerLayer::builder("edge", by_path.ignore_callers()).listener(
+        move |event: &Event<'_>| {
             hearing.lock().unwrap().push(format!("{}/{}", event.stack().unwrap(), event.layer()));
-        })
-        .deadline(by_path.ignore_callers());
+        },
+    );
     let (server, started) =
         (layer.build().unwrap().layer(Upstream::default().hanging()), Instant::now());
     server.oneshot(allowing(5)).await.unwrap();

@@ -335,7 +335,7 @@ async fn the_percentile_follows_recent_successes() {
         for n in 1..=calls {
             call(n).await.unwrap();
         }
-        layer.delay()
+        layer.current_delay()
     };
     assert_eq!(run(19, |n| OK.after(n)).await, None);
     assert_eq!(run(1, |_| OK.after(20)).await, Some(ms(18)));

@@ -166,7 +166,7 @@ impl Events {
 
 impl Listener for Events {
     fn on_event(&self, event: &Event<'_>) {
-        if *event.kind() != EventKind::Called {
+        if !matches!(event.kind(), EventKind::Called { .. }) {
             self.0.lock().unwrap().push(format!("{:?}", event.kind()));
         }
     }

@@ -37,7 +37,7 @@ async fn faults_can_be_switched_while_the_service_runs() {
     service.clone().oneshot(get()).await.unwrap();
     layer.set(Faults::new().errors(1.0)).unwrap();
     let error = service.clone().oneshot(get()).await.unwrap_err();
-    assert!(matches!(error.view(), ErrorView::Service(InjectedError { .. })));
+    assert!(matches!(error.view(), ErrorView::Inner(InjectedError { .. })));
     layer.heal();
     service.oneshot(get()).await.unwrap();
     assert_eq!(dependency.times(), [300, 300]);
@@ -100,7 +100,7 @@ async fn a_script_takes_its_steps_in_order_and_repeats_the_last() {
     let service = (RetryLayer::new(3), TimeoutLayer::new(SECOND)).layer(dependency.clone());
     assert_eq!(service.clone().oneshot(get()).await.unwrap().status(), 200);
     assert_eq!((dependency.calls(), dependency.dropped(), dependency.peak_in_flight()), (3, 1, 1));
-    assert_eq!(dependency.last_time_left(), Some(SECOND));
+    assert_eq!(dependency.last_remaining(), Some(SECOND));
 
     assert_eq!(timed(join_all((0..5).map(|_| service.clone().oneshot(get())))).await.1, 30);
     assert_eq!((dependency.peak_in_flight(), dependency.in_flight()), (5, 0));

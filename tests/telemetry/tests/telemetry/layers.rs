@@ -16,7 +16,7 @@ use tracing::Level;
 use crate::capture::{capture, table};
 use crate::{dependency, export, ms, retry};
 
-const SHARED: [&str; 5] = ["stack", "layer", "operation", "attempt", "remaining_ms"];
+const SHARED: [&str; 5] = ["stack", "layer", "operation_key", "attempt", "remaining_ms"];
 
 /// The shared fields of each entry called `name`, and then its `own`.
 fn rows(name: &str, own: &[&str]) -> Vec<String> {
@@ -123,7 +123,7 @@ async fn bulkhead_layer() {
     assert_eq!(rows("called", &[]), ["shop bulkhead export 1 1000.0"; 3]);
     assert_eq!(rows("rejected", &["error.type"]), ["shop bulkhead export 1 1000.0 overloaded"]);
     let changes = ["1 0", "0 1", "-1 0", "0 -1", "1 0", "-1 0"];
-    assert_eq!(table("occupancy", &["in_flight", "queued"]), changes);
+    assert_eq!(table("occupancy", &["in_flight_change", "queued_change"]), changes);
     assert_eq!(rows("layer", &["error.type"])[0], "shop bulkhead export 1 1000.0 overloaded");
 }
 
@@ -136,7 +136,7 @@ async fn rate_limit_layer() {
     assert_eq!(rows("called", &[]), ["shop rate_limit export 1 1000.0"; 3]);
     let refusal = "shop rate_limit export 1 1000.0 rate_limited";
     assert_eq!(rows("rejected", &["error.type"]), [refusal]);
-    assert_eq!(table("occupancy", &["in_flight", "queued"]), ["0 1", "0 -1"]);
+    assert_eq!(table("occupancy", &["in_flight_change", "queued_change"]), ["0 1", "0 -1"]);
     assert_eq!(rows("layer", &["error.type"])[0], refusal);
 }
 

@@ -18,7 +18,7 @@ async fn events_and_spans_say_where_which_attempt_and_how_long_is_left() {
     let client = client.retry(retry(3)).build(dependency()).unwrap();
     client.request(export("/503-20/200-900/200-5")).await.unwrap();
 
-    let common = ["stack", "layer", "operation", "attempt", "remaining_ms"];
+    let common = ["stack", "layer", "operation_key", "attempt", "remaining_ms"];
     assert_eq!(
         table("retrying", &common),
         ["shop retry export 1 980.0", "shop retry export 2 870.0"]

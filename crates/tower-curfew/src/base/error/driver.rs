@@ -1,4 +1,5 @@
-//! Errors for a driver that works inside a call, as `tower-curfew-postgres` does.
+//! Errors for `tower-curfew-postgres`, which works inside a call. This is not public API: that
+//! crate depends on one exact version of this one.
 //!
 //! Each speaks of the driver's own request. A layer around the handler or closure that made it
 //! sees the error of a nested call: it keeps the class, and never concludes that its own request

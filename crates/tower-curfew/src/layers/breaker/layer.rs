@@ -140,7 +140,7 @@ impl<C, K, B> CircuitBreakerLayer<C, K, B> {
     #[must_use]
     pub fn slow_calls(self, slow_from: Duration, rate: f64) -> Self {
         self.require(!slow_from.is_zero(), "slow_from", ABOVE_ZERO)
-            .require(rate > 0.0 && rate <= 1.0, "slow_rate", A_SHARE)
+            .require(rate > 0.0 && rate <= 1.0, "slow_calls", A_SHARE)
             .with_rules(|rules| rules.slow_calls = Some((Span::of(slow_from), rate)))
     }
 
@@ -185,9 +185,9 @@ impl<C, K, B> CircuitBreakerLayer<C, K, B> {
 
     /// How long a probe holds its slot before another may start. The default is 5 s.
     #[must_use]
-    pub fn probe_limit(self, limit: Duration) -> Self {
-        self.require(!limit.is_zero(), "probe_limit", ABOVE_ZERO)
-            .with_rules(|rules| rules.probe_limit = Span::of(limit))
+    pub fn probe_timeout(self, limit: Duration) -> Self {
+        self.require(!limit.is_zero(), "probe_timeout", ABOVE_ZERO)
+            .with_rules(|rules| rules.probe_timeout = Span::of(limit))
     }
 
     /// How long a call must have run for a caller's deadline cutting it to count as a failure.

@@ -104,7 +104,7 @@ impl Machine {
                     return Err(free_in.map(|wait| wait.min(self.rules.open_for)));
                 }
                 self.last_probe = self.last_probe.checked_add(1).unwrap_or(1);
-                let overdue_at = now.plus(self.rules.probe_limit);
+                let overdue_at = now.plus(self.rules.probe_timeout);
                 running.push(Probe { id: self.last_probe, overdue_at });
                 Ok(Ticket { generation, probe: self.last_probe })
             }

@@ -60,8 +60,8 @@ fn a_skipped_success_never_hides_a_failure() {
 #[test]
 fn racing_calls_get_one_probe() {
     loom::model(|| {
-        let (open_for, probe_limit) = (Span::ZERO, DAY);
-        let rules = Rules { consecutive_failures: Some(1), open_for, probe_limit, ..SLOW_CLOCK };
+        let (open_for, probe_timeout) = (Span::ZERO, DAY);
+        let rules = Rules { consecutive_failures: Some(1), open_for, probe_timeout, ..SLOW_CLOCK };
         let circuit = circuit(rules);
         call(&circuit, FAILED);
         let is_admitted = |circuit: &Circuit| circuit.admit(&mut { Now::UNREAD }).0.is_ok();

@@ -21,7 +21,7 @@ pub(crate) struct Rules {
     /// The open time doubles with each failed probe, up to this.
     pub(crate) max_open_for: Span,
     pub(crate) probes: u32,
-    pub(crate) probe_limit: Span,
+    pub(crate) probe_timeout: Span,
     pub(crate) cut_fails_after: Span,
 }
 
@@ -41,7 +41,7 @@ impl Rules {
         open_for: Span::SECOND,
         max_open_for: Span::ZERO,
         probes: 1,
-        probe_limit: Span(5 * Span::SECOND.0),
+        probe_timeout: Span(5 * Span::SECOND.0),
         cut_fails_after: Span::SECOND,
     };
 

@@ -54,7 +54,10 @@ impl Berth {
     #[inline]
     pub(super) fn announce(&self, in_flight: i8, queued: i8) {
         if self.settings.label.is_observed() {
-            self.settings.label.emit(None, EventKind::Occupancy { in_flight, queued });
+            self.settings.label.emit(
+                None,
+                EventKind::Occupancy { in_flight_change: in_flight, queued_change: queued },
+            );
         }
     }
 }

@@ -75,6 +75,12 @@ impl DeadlineLayer {
     }
 }
 
+impl From<Duration> for DeadlineLayer {
+    fn from(limit: Duration) -> Self {
+        Self::new(limit)
+    }
+}
+
 /// A limit of 30 s.
 impl Default for DeadlineLayer {
     fn default() -> Self {

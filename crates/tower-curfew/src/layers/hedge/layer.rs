@@ -143,7 +143,7 @@ impl<C> HedgeLayer<C> {
     }
 
     /// The delay that a call made now would get; `None` until the percentile is known.
-    pub fn delay(&self) -> Option<Duration> {
+    pub fn current_delay(&self) -> Option<Duration> {
         self.settings.delay().limited()
     }
 

@@ -58,21 +58,21 @@ impl Default for IdempotencyKeyLayer {
 }
 
 impl<S> Layer<S> for IdempotencyKeyLayer {
-    type Service = IdempotencyKey<S>;
+    type Service = IdempotencyKeyService<S>;
 
-    fn layer(&self, inner: S) -> IdempotencyKey<S> {
-        IdempotencyKey { inner, label: self.label.clone() }
+    fn layer(&self, inner: S) -> IdempotencyKeyService<S> {
+        IdempotencyKeyService { inner, label: self.label.clone() }
     }
 }
 
 /// The service of [`IdempotencyKeyLayer`].
 #[derive(Clone, Debug)]
-pub struct IdempotencyKey<S> {
+pub struct IdempotencyKeyService<S> {
     inner: S,
     label: Label,
 }
 
-impl<S, B> Service<http::Request<B>> for IdempotencyKey<S>
+impl<S, B> Service<http::Request<B>> for IdempotencyKeyService<S>
 where
     S: Service<http::Request<B>> + Clone,
     S::Error: Into<BoxError>,
@@ -115,7 +115,7 @@ fn random_key() -> HeaderValue {
     HeaderValue::try_from(format!("\"{}\"", Uuid::new_v4())).expect("a UUID is visible ASCII")
 }
 
-/// The future of [`IdempotencyKey`].
+/// The future of [`IdempotencyKeyService`].
 #[pin_project]
 #[derive(Debug)]
 #[must_use = "futures do nothing unless polled"]

@@ -23,7 +23,7 @@ use crate::base::classify::{self, Class, Verdict};
 use crate::base::clock::Now;
 use crate::base::context::CallContext;
 use crate::base::error::Delivery;
-use crate::base::event::EventKind;
+use crate::base::event::{EventKind, KeyAnswer};
 use crate::base::request::Head;
 
 pub(super) struct Exchange {
@@ -97,8 +97,8 @@ impl Exchange {
         let refusal = match outcome {
             ClaimOutcome::Completed(record) => return self.replay(record),
             ClaimOutcome::OtherPayload => Refusal::OtherPayload,
-            ClaimOutcome::Abandoned => Refusal::OutcomeUnknown,
-            ClaimOutcome::Granted | ClaimOutcome::Running => {
+            ClaimOutcome::OutcomeUnknown => Refusal::OutcomeUnknown,
+            ClaimOutcome::Granted | ClaimOutcome::InProgress => {
                 Refusal::InProgress(self.settings.retry_after)
             }
             ClaimOutcome::Full => Refusal::StoreFull,
@@ -111,7 +111,7 @@ impl Exchange {
             return self.refuse(Refusal::ResponseNotKept);
         };
         self.context.settle();
-        let replayed = EventKind::KeyAnswered { answer: "replayed" };
+        let replayed = EventKind::KeyAnswered { answer: KeyAnswer::Replayed };
         self.settings.label.emit(Some(&self.context), replayed);
         let is_grpc = self.context.is_grpc();
         refusal::mark(response.headers_mut(), "replayed");

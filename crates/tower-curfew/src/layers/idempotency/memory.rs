@@ -122,11 +122,11 @@ impl Records {
                 _ if record.fingerprint != *claim.fingerprint() => {
                     return ClaimOutcome::OtherPayload;
                 }
-                State::Running { .. } => return ClaimOutcome::Running,
+                State::Running { .. } => return ClaimOutcome::InProgress,
                 State::Ended { response, .. } => {
                     return response
                         .clone()
-                        .map_or(ClaimOutcome::Abandoned, ClaimOutcome::Completed);
+                        .map_or(ClaimOutcome::OutcomeUnknown, ClaimOutcome::Completed);
                 }
             }
         }

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::body::IdempotencyBody;
 use crate::base::context::CallContext;
-use crate::base::event::EventKind;
+use crate::base::event::{EventKind, KeyAnswer};
 use crate::base::grpc::{self, code};
 use crate::base::headers::{IDEMPOTENCY_STATUS, IN_PROGRESS, LOAD_SHED, SHOULD_RETRY};
 use crate::base::label::Label;
@@ -38,7 +38,7 @@ impl Refusal {
         label: &Label,
         call: &CallContext,
     ) -> Response<IdempotencyBody<B>> {
-        label.emit(Some(call), EventKind::KeyAnswered { answer: self.word() });
+        label.emit(Some(call), EventKind::KeyAnswered { answer: self.kind() });
         let is_grpc = call.is_grpc();
         let (status, grpc_code, title) = self.summary();
         let mut headers = self.marks(is_grpc);
@@ -55,17 +55,17 @@ impl Refusal {
         response
     }
 
-    fn word(self) -> &'static str {
+    fn kind(self) -> KeyAnswer {
         match self {
-            Self::MissingKey | Self::MalformedKey(_) | Self::KeyTooLong(_) => "bad_key",
-            Self::BodyFailed | Self::BodyTooLarge(_) => "bad_body",
-            Self::UnknownCaller => "unknown_caller",
-            Self::OtherPayload => "other_payload",
-            Self::InProgress(_) => "in_progress",
-            Self::OutcomeUnknown => "outcome_unknown",
-            Self::ResponseNotKept => "response_not_kept",
-            Self::StoreDown => "store_down",
-            Self::StoreFull => "store_full",
+            Self::MissingKey | Self::MalformedKey(_) | Self::KeyTooLong(_) => KeyAnswer::BadKey,
+            Self::BodyFailed | Self::BodyTooLarge(_) => KeyAnswer::BadBody,
+            Self::UnknownCaller => KeyAnswer::UnknownCaller,
+            Self::OtherPayload => KeyAnswer::OtherPayload,
+            Self::InProgress(_) => KeyAnswer::InProgress,
+            Self::OutcomeUnknown => KeyAnswer::OutcomeUnknown,
+            Self::ResponseNotKept => KeyAnswer::ResponseNotKept,
+            Self::StoreDown => KeyAnswer::StoreDown,
+            Self::StoreFull => KeyAnswer::StoreFull,
         }
     }
 

@@ -25,7 +25,7 @@ pub trait IdempotencyStore: Send + Sync + 'static {
     /// Removes the record: the request took no effect, and may run again.
     fn release(&self, claim: &IdempotencyClaim) -> IdempotencyStoreFuture<()>;
 
-    /// Makes the record answer [`ClaimOutcome::Abandoned`] until it expires.
+    /// Makes the record answer [`ClaimOutcome::OutcomeUnknown`] until it expires.
     fn abandon(&self, claim: &IdempotencyClaim) -> IdempotencyStoreFuture<()>;
 
     /// Whether handlers commit the response together with their writes, so that a record without
@@ -45,11 +45,11 @@ pub enum ClaimOutcome {
     /// The key's record has another fingerprint.
     OtherPayload,
     /// The first call is still running.
-    Running,
+    InProgress,
     /// The first call finished, and these bytes were given to `complete`.
     Completed(Bytes),
     /// The first call was abandoned, or its lease has passed.
-    Abandoned,
+    OutcomeUnknown,
     /// The key is new and there is no room for it.
     Full,
 }

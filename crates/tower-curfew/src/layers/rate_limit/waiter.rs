@@ -56,7 +56,7 @@ impl Place {
     }
 
     fn announce(&self, queued: i8) {
-        self.label.emit(None, EventKind::Occupancy { in_flight: 0, queued });
+        self.label.emit(None, EventKind::Occupancy { in_flight_change: 0, queued_change: queued });
     }
 }
 

@@ -5,4 +5,4 @@ mod layer;
 mod tape;
 
 pub use body::ReplayBody;
-pub use layer::{Replay, ReplayFuture, ReplayLayer};
+pub use layer::{Replay, ReplayLayer};

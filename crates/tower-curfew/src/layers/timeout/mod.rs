@@ -5,7 +5,7 @@ mod future;
 mod layer;
 mod service;
 
-pub use choosing::{AsyncLimit, AsyncTimeoutFuture};
+pub use choosing::AsyncLimit;
 pub use future::{TimeoutBody, TimeoutFuture};
 pub use layer::TimeoutLayer;
 pub use service::Timeout;

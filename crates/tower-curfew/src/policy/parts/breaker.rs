@@ -33,7 +33,7 @@ pub(super) fn read(options: &mut Options<'_>) -> Result<Arc<dyn Part>> {
         .set("open_for", Breaker::open_for)?
         .set("max_open_for", Breaker::max_open_for)?
         .set("probes", Breaker::probes)?
-        .set("probe_limit", Breaker::probe_limit)?
+        .set("probe_timeout", Breaker::probe_timeout)?
         .set("cut_fails_after", Breaker::cut_fails_after)?
         .set("max_keys", Breaker::max_keys)?
         .layer;

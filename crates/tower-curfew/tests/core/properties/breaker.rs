@@ -25,7 +25,7 @@ struct Rules {
     probes: usize,
     open_for: u64,
     max_open_for: u64,
-    probe_limit: u64,
+    probe_timeout: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -45,10 +45,10 @@ prop_compose! {
         (count_window, min_calls, probes) in (option::of(1..9usize), 1..9usize, 1..4usize),
         times in [1..4u64, 0..12u64, 1..6u64],
     ) -> Rules {
-        let [open_for, max_open_for, probe_limit] = times.map(|steps| steps * STEP);
+        let [open_for, max_open_for, probe_timeout] = times.map(|steps| steps * STEP);
         Rules {
             failure_rate, slow_rate, streak, count_window, min_calls, probes, open_for,
-            max_open_for, probe_limit,
+            max_open_for, probe_timeout,
         }
     }
 }
@@ -74,7 +74,7 @@ impl Rules {
             .probes(self.probes as u32)
             .open_for(ms(self.open_for))
             .max_open_for(ms(self.max_open_for))
-            .probe_limit(ms(self.probe_limit));
+            .probe_timeout(ms(self.probe_timeout));
         if let Some(quarters) = self.failure_rate {
             layer = layer.failure_rate(quarters as f64 / 4.0);
         }
@@ -138,7 +138,7 @@ impl Model {
 
     fn admit(&mut self, call: Admitted) -> bool {
         let holding =
-            self.running.iter().filter(|probe| self.now < probe.at + self.rules.probe_limit);
+            self.running.iter().filter(|probe| self.now < probe.at + self.rules.probe_timeout);
         let is_admitted = match self.state {
             BreakerState::Closed => true,
             BreakerState::HalfOpen => holding.count() + self.outcomes.len() < self.rules.probes,

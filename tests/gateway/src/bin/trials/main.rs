@@ -13,7 +13,7 @@ use tower_curfew::BoxError;
 #[derive(Debug, Parser)]
 enum Command {
     /// Be the gateway. Trials and tests start it this way.
-    Serve(example_gateway::Args),
+    Serve(Box<example_gateway::Args>),
     /// Upload and download 1 GiB, and report the gateway's peak memory.
     Transfer,
     /// Run faults, disconnects and reloads for ten minutes, and look for leaks.
@@ -23,7 +23,7 @@ enum Command {
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Serve(args) => example_gateway::run(args),
+        Command::Serve(args) => example_gateway::run(*args),
         Command::Transfer => judge(transfer::run()),
         #[cfg(unix)]
         Command::Soak(args) => judge(soak::run(args)),
