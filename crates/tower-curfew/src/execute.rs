@@ -201,6 +201,8 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let result = ready!(this.context.enter(|| this.work.poll(cx)));
-        Poll::Ready(this.context.conclude(result.map_err(|e| Error::from_closure(e.into()))))
+        let adopt = |error: E| Error::from_closure(error.into()).heeding_notes(this.context.frame);
+        let result = result.map_err(adopt);
+        Poll::Ready(this.context.conclude(result))
     }
 }

@@ -303,7 +303,7 @@ impl CallContext {
     /// Turns the inner service's error into ours.
     #[cold]
     pub(crate) fn adopt(&self, error: impl Into<BoxError>) -> Error {
-        Error::from_inner(error.into())
+        Error::from_inner(error.into()).heeding_notes(self.frame)
     }
 
     /// Ends the call normally: its signal will not fire for it any more.

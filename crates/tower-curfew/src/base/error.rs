@@ -95,6 +95,8 @@ struct Details {
     deadline: Option<Tick>,
     gave_up: bool,
     unknown_write: bool,
+    /// Made of a foreign error by a layer that has not returned it yet.
+    is_foreign: bool,
     cause: Option<BoxError>,
     /// Stands before the cause, where tonic looks for the status to report.
     #[cfg(feature = "tonic-0_14")]
@@ -196,6 +198,7 @@ impl Error {
             deadline: None,
             gave_up: false,
             unknown_write: false,
+            is_foreign: false,
             cause: None,
             #[cfg(feature = "tonic-0_14")]
             status: None,
@@ -294,9 +297,35 @@ impl Error {
         if is_nested { Self::around(error) } else { Self::from_inner(error) }
     }
 
+    /// `anyhow` and `#[error(transparent)]` leave a nested call's error out of the chain, but not
+    /// its cause. The notes in `frame` keep that cause from being taken for this request's.
+    pub(crate) fn heeding_notes(mut self, frame: Frame) -> Self {
+        let is_hidden = frame.has(flag::NESTED_FAILURE)
+            && self.0.is_foreign
+            && self.source().is_some_and(|cause| causes::find::<Self>(cause).is_none());
+        if is_hidden {
+            self.0.delivery = Delivery::Unknown;
+            self.0.unknown_write |= frame.has(flag::NESTED_UNKNOWN_WRITE);
+        }
+        self
+    }
+
+    /// Marks this as the error of a nested call, for whichever layer is around the caller.
+    pub(crate) fn leave_as_nested(mut self) -> Self {
+        self.0.origin = Origin::OtherRequest;
+        self.note_failure();
+        self
+    }
+
+    fn note_failure(&self) {
+        let write = if self.0.unknown_write { flag::NESTED_UNKNOWN_WRITE } else { 0 };
+        Frame::note(|outer| outer.set(flag::NESTED_FAILURE | write, true));
+    }
+
     /// An inner error that keeps what a nested call's error says about trying again.
     fn around(cause: BoxError) -> Self {
         let mut error = Self::of_kind(ErrorKind::Inner, None);
+        error.0.is_foreign = true;
         if let Some(nested) = causes::find::<Self>(&*cause) {
             error.0.gave_up = nested.0.gave_up;
             error.0.unknown_write = nested.0.unknown_write;
@@ -347,6 +376,10 @@ impl Error {
         details.attempts = details.attempts.max(frame.attempt());
         details.unknown_write |= frame.has(flag::DROPPED_WRITE)
             || (frame.has(flag::WRITE) && details.delivery == Delivery::Unknown);
+        details.is_foreign = false;
+        if origin != Origin::SameRequest {
+            self.note_failure();
+        }
         #[cfg(feature = "tonic-0_14")]
         if frame.has(flag::GRPC) {
             self.attach_grpc_status();

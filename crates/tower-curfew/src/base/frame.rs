@@ -53,6 +53,10 @@ pub(crate) mod flag {
     pub(crate) const SETTLED: u64 = 1 << 15;
     /// The call has a tracing span.
     pub(crate) const HAS_SPAN: u64 = 1 << 16;
+    /// Note: a call for another request failed inside.
+    pub(crate) const NESTED_FAILURE: u64 = 1 << 17;
+    /// Note: that call was a write of unknown outcome.
+    pub(crate) const NESTED_UNKNOWN_WRITE: u64 = 1 << 18;
 }
 
 const HALF_LIMIT_SHIFT: u32 = 24;

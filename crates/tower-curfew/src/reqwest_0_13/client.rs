@@ -95,7 +95,8 @@ impl Client {
             Ok((url, self.http.request(request)))
         });
         async move {
-            let (url, response) = call.map_err(Error::of_bad_request)?;
+            let (url, response) =
+                call.map_err(|bad| Error::of_bad_request(bad).leave_as_nested())?;
             Ok(to_reqwest_response(response.await?.map(reqwest::Body::wrap), url))
         }
     }

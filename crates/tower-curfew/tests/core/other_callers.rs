@@ -144,3 +144,28 @@ async fn a_closure_that_finds_too_little_time_is_not_repeated() {
     let error = execute(&stack, work).await.unwrap_err();
     assert_eq!((error.kind(), error.attempts()), (ErrorKind::DeadlineExceeded, 1));
 }
+
+/// Like `anyhow::Error`, it leaves our error out of the chain of sources.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct Hiding(#[from] Error);
+
+#[tokio::test(start_paused = true)]
+async fn a_wrapper_does_not_hide_a_write_of_unknown_outcome() {
+    for (request, calls) in [(post(), 1), (get(), 4)] {
+        let backend = Backend::new([reset()]);
+        let client = TimeoutLayer::default().layer(backend.clone());
+        let work = async |_| Ok::<_, Hiding>(call(&client, request.clone()).await?);
+        timed(execute(&retrying(3), work)).await.1.unwrap_err();
+        assert_eq!(backend.calls(), calls);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrapper_does_not_make_a_nested_refusal_the_outer_requests() {
+    let mailer = Backend::new([refused()]);
+    let client = TimeoutLayer::default().layer(mailer.clone());
+    let handler = service_fn(async |_: Request| Ok::<_, Hiding>(call(&client, get()).await?));
+    let (_, error) = failure(&retrying(3).layer(handler), post()).await;
+    assert_eq!((error.delivery(), mailer.calls()), (Delivery::Unknown, 1));
+}

@@ -206,3 +206,11 @@ async fn a_nested_clients_refusal_does_not_make_a_write_repeatable() {
         assert_eq!((error.delivery(), error.attempts()), (Delivery::Unknown, 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_uri_in_a_closure_says_nothing_of_the_closures_own_work() {
+    let client = HttpClient::new("stock", Upstream::default().hanging());
+    let stack = tower_curfew::TimeoutLayer::default();
+    let error = tower_curfew::execute(&stack, |_| client.get("not a uri")).await.unwrap_err();
+    assert_eq!(error.delivery(), Delivery::Unknown);
+}

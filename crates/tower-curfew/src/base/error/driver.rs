@@ -10,7 +10,7 @@
 
 use std::fmt;
 
-use super::{Delivery, Error, ErrorKind, Origin};
+use super::{Delivery, Error, ErrorKind};
 use crate::base::classify::Verdict;
 use crate::base::frame::{Frame, flag};
 use crate::base::{BoxError, causes};
@@ -77,8 +77,7 @@ pub fn note_dropped_write() {
 }
 
 fn nested(mut error: Error, verdict: Verdict, delivery: Delivery) -> Error {
-    error.0.origin = Origin::OtherRequest;
     error.0.verdict = Some(verdict);
     error.0.unknown_write = delivery == Delivery::Unknown;
-    error.with_delivery(delivery)
+    error.with_delivery(delivery).leave_as_nested()
 }

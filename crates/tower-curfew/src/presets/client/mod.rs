@@ -76,7 +76,9 @@ impl HttpClient {
     pub fn get(&self, uri: impl TryInto<Uri, Error: Into<http::Error>>) -> ClientFuture {
         match Request::get(uri).body(Body::empty()) {
             Ok(request) => self.request(request),
-            Err(invalid) => ClientFuture(erased::failing(Error::of_bad_request(invalid))),
+            Err(invalid) => {
+                ClientFuture(erased::failing(Error::of_bad_request(invalid).leave_as_nested()))
+            }
         }
     }
 
