@@ -70,3 +70,10 @@ pub(crate) fn add_forwarding(head: &mut Parts, caller: Option<IpAddr>) -> http::
     headers.append(VIA, HeaderValue::from_static(via));
     Ok(())
 }
+
+/// gRPC-Web, which works over HTTP/1.1, is another type.
+pub(crate) fn says_grpc(headers: &HeaderMap) -> bool {
+    let content_type =
+        headers.get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    content_type.is_some_and(|value| value.split(['+', ';']).next() == Some("application/grpc"))
+}

@@ -40,6 +40,10 @@ async fn forward(
     if headers::has_foreign_coding(request.headers()) {
         return Ok(plain(StatusCode::NOT_IMPLEMENTED, "the only transfer coding is chunked\n"));
     }
+    // The stack would judge the upstream's plain answers as failed gRPC calls.
+    if headers::says_grpc(request.headers()) {
+        return Ok(plain(StatusCode::UNSUPPORTED_MEDIA_TYPE, "this gateway carries no gRPC\n"));
+    }
     let Ok(request) = to_upstream(upstream, request) else {
         return Ok(plain(StatusCode::BAD_REQUEST, "the request's target cannot be forwarded\n"));
     };

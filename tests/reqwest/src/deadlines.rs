@@ -76,3 +76,14 @@ async fn reqwests_own_client_timeout_limits_each_attempt_and_is_known_as_a_timeo
     assert!(is_timeout(&error), "{error:?}");
     assert_eq!(error.attempts(), 3);
 }
+
+#[tokio::test]
+async fn a_short_timeout_that_cuts_a_body_does_not_open_the_breaker() {
+    let breaker = tower_curfew::CircuitBreakerLayer::new().consecutive_failures(1);
+    let client = builder().breaker(breaker.cut_fails_after(60 * SECOND)).build().unwrap();
+    let server = Server::dripping(600).await;
+    for _ in 0..2 {
+        let response = client.get(&server.url).timeout(SECOND).send().await.unwrap();
+        assert!(response.text().await.unwrap_err().is_timeout());
+    }
+}

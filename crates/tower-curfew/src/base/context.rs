@@ -12,6 +12,7 @@ use super::frame::{self, Frame, flag};
 use super::grpc;
 use super::label::Label;
 use super::marks::{Attempt, OperationKey, Seen};
+use super::recording::Recording;
 use super::request::{Repeat, Request};
 use super::signal::{Fired, Reason, Signal};
 use super::trace::{CallSpan, Cause, SpanKind};
@@ -30,6 +31,7 @@ struct Extras {
     signal: Option<Signal>,
     key: Option<OperationKey>,
     span: CallSpan,
+    upload: Option<Recording>,
 }
 
 impl Extras {
@@ -96,6 +98,28 @@ impl CallContext {
         if key.is_some() {
             self.extras_mut().key = key;
         }
+    }
+
+    /// Keeps hold of a streamed request body, for [`awaits_upload`](Self::awaits_upload).
+    #[inline]
+    pub(crate) fn watch_upload<R: Request>(&mut self, request: &R) {
+        if let Some(recording) = request.extension::<Recording>() {
+            self.extras_mut().upload = Some(recording.clone());
+        }
+    }
+
+    /// A body goes on being recorded for as long as anybody holds it.
+    #[inline]
+    pub(crate) fn forget_upload(&mut self) {
+        if let Some(extras) = &mut self.extras {
+            extras.upload = None;
+        }
+    }
+
+    /// Whether the transport is waiting for more of the request body.
+    pub(crate) fn awaits_upload(&self) -> bool {
+        let upload = self.extras.as_ref().and_then(|extras| extras.upload.as_ref());
+        upload.is_some_and(|recording| recording.0.is_starved())
     }
 
     /// This call's signal or its nearest ancestor's.

@@ -1,5 +1,6 @@
-//! What retry and hedge need to know about a recorded request body.
+//! What retry, hedge and breaker need to know about a recorded request body.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::BoxError;
@@ -9,6 +10,12 @@ use super::event::Withheld;
 #[derive(Clone)]
 pub(crate) struct Recording(pub(crate) Arc<dyn Replayable>);
 
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Recording")
+    }
+}
+
 pub(crate) trait Replayable: Send + Sync {
     /// Whether another attempt could still read the whole body.
     fn check(&self) -> Result<(), Withheld>;
@@ -16,6 +23,9 @@ pub(crate) trait Replayable: Send + Sync {
     /// Like `check`, and stops every reader made so far from reading further than what is
     /// recorded, so that an abandoned attempt cannot use up the body during the wait.
     fn restart(&self) -> Result<(), Withheld>;
+
+    /// Whether the source had nothing to give when it was last asked.
+    fn is_starved(&self) -> bool;
 }
 
 /// Why an attempt could not read a request body.

@@ -88,4 +88,8 @@ impl Replayable for OverTheLimit {
     fn restart(&self) -> Result<(), Withheld> {
         self.check()
     }
+
+    fn is_starved(&self) -> bool {
+        false
+    }
 }

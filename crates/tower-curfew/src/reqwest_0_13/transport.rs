@@ -4,15 +4,18 @@ use std::io;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use tower::Service;
 
 use super::redirects::RedirectWatch;
-use crate::base::causes;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Delivery, Error};
+use crate::base::{BoxError, causes};
 use crate::presets::Body;
 use crate::presets::erased::BoxFuture;
 use crate::presets::outgoing::Outgoing;
+
+type Incoming = http_body_util::combinators::MapErr<reqwest::Body, fn(reqwest::Error) -> BoxError>;
 
 /// On a request: where its own `timeout` ends, which reqwest extends over the response body.
 #[derive(Clone, Copy)]
@@ -29,7 +32,7 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    async fn send(self, request: Request<reqwest::Body>) -> Result<Response<reqwest::Body>, Error> {
+    async fn send(self, request: Request<reqwest::Body>) -> Result<Response<Incoming>, Error> {
         let own_timeout = request.extensions().get().map(|OwnTimeout(end)| end.remaining());
         let mut request = reqwest::Request::try_from(request).map_err(Error::of_bad_request)?;
         *request.timeout_mut() = own_timeout;
@@ -38,7 +41,7 @@ impl Sender {
                 let url = FinalUrl(response.url().clone());
                 let mut response = Response::from(response);
                 response.extensions_mut().insert(url);
-                Ok(response)
+                Ok(response.map(|body: reqwest::Body| body.map_err(recognisable as _)))
             }
             (Err(error), was_redirected) => Err(adopt(error, was_redirected)),
         }
@@ -52,15 +55,20 @@ fn adopt(error: reqwest::Error, was_redirected: bool) -> Error {
         return Error::of_bad_request(error).with_delivery(delivery);
     }
     let delivery = if was_redirected { Delivery::Unknown } else { causes::delivery(&error) };
+    Error::new(recognisable(error), delivery)
+}
+
+/// reqwest's own mark of a timeout is private, so nothing else could recognise it.
+fn recognisable(error: reqwest::Error) -> BoxError {
     if error.is_timeout() {
-        // reqwest's own mark of a timeout is private, so nothing else could recognise it.
-        return Error::new(io::Error::new(io::ErrorKind::TimedOut, error), delivery);
+        io::Error::new(io::ErrorKind::TimedOut, error).into()
+    } else {
+        error.into()
     }
-    Error::new(error, delivery)
 }
 
 impl Service<Request<reqwest::Body>> for Sender {
-    type Response = Response<reqwest::Body>;
+    type Response = Response<Incoming>;
     type Error = Error;
     type Future = BoxFuture<Self::Response>;
 

@@ -250,3 +250,35 @@ async fn a_caller_that_reads_no_further_has_had_a_success() {
         assert_eq!(seen.await, class, "after {frames} polls");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn leaving_a_download_that_has_outlived_the_deadline_is_no_failure() {
+    for (leaves_at, class) in [(2199, Failure), (2200, Neutral)] {
+        let seen = class_of(breaker(), async |layer| {
+            let service = layer.cover_body().layer(streaming());
+            let body = body_of(&service, get().within(2000).with(vec![Wait(60_000)])).await;
+            abandon_after(leaves_at - 900, body.collect()).await;
+        });
+        assert_eq!(seen.await, class);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_upload_is_not_the_dependencys_failure() {
+    let reading = service_fn(async |request: http::Request<tower_curfew::ReplayBody<Scripted>>| {
+        read(request.into_body()).await;
+        std::future::pending::<Result<Response, Infallible>>().await
+    });
+    for (total, attempt) in [(2000, 3000), (3000, 2000)] {
+        for (stall, class) in [(60_000, Neutral), (10, Failure)] {
+            let seen = class_of(breaker(), async |layer| {
+                let (replay, total) = (tower_curfew::ReplayLayer::new(9), ms(total));
+                let stack =
+                    (TimeoutLayer::new(total), replay, layer, TimeoutLayer::new(ms(attempt)));
+                let upload = post().map(|_| Scripted::new([data("a"), Wait(stall), data("b")]));
+                failure(&stack.layer(reading), upload).await;
+            });
+            assert_eq!(seen.await, class);
+        }
+    }
+}

@@ -87,3 +87,11 @@ async fn callers_with_broken_bodies_do_not_open_the_breaker_for_others() {
     assert_eq!(opened, Some(0.0));
     assert_eq!(Caller::get(gateway.address, "/").await.unwrap().status(), 200);
 }
+
+#[tokio::test]
+async fn grpc_is_refused_and_never_counts_against_the_upstream() {
+    let upstream = Upstream::start(as_told).await;
+    let gateway = gateway_to(&upstream, &[]).await;
+    let request = Request::post("/400").header("content-type", "application/grpc+proto");
+    assert_eq!((status_of(&gateway, request).await, upstream.requests()), (415, 0));
+}

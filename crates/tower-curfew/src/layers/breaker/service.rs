@@ -89,6 +89,7 @@ where
                 if label.is_observed() {
                     label.emit(Some(&context), EventKind::Admitted);
                 }
+                context.watch_upload(&request);
                 let settings = Arc::clone(&self.layer.settings);
                 // Made before the call, so that a panic in it gives a probe's slot back.
                 let mut watch = BreakerWatch::new(context, settings, circuit, ticket, &mut now);

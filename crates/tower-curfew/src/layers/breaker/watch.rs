@@ -19,6 +19,8 @@ use crate::base::{causes, grpc};
 
 /// A call that ends after this share of its time was cut by the deadline, whoever noticed first.
 const LATE_SHARE: f64 = 0.9;
+/// A body that is still being read after this share of the time is not covered by the deadline.
+const OUTLIVED_SHARE: f64 = 1.1;
 
 #[derive(Debug)]
 pub struct BreakerWatch {
@@ -34,8 +36,10 @@ pub struct BreakerWatch {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    /// Waiting on the dependency, for the head or for more of the body.
+    /// Waiting on the dependency for the head.
     Waiting,
+    /// Waiting on the dependency for more of the body.
+    Stalled,
     /// The head was good, and it is the caller's turn to read.
     Answered,
     Recorded,
@@ -61,14 +65,22 @@ impl BreakerWatch {
     }
 
     fn is_late(&self) -> bool {
+        self.has_used(LATE_SHARE)
+    }
+
+    fn has_used(&self, share: f64) -> bool {
         let deadline = self.context.deadline();
-        deadline != Tick::NEVER && self.ran() >= deadline.since(self.started).times(LATE_SHARE)
+        deadline != Tick::NEVER && self.ran() >= deadline.since(self.started).times(share)
     }
 
     /// A hang must open the breaker, but one caller's tiny budget must not open it for all.
     fn class_of_cut(&self) -> Class {
         let fair = self.settings.rules.cut_fails_after.min(self.context.frame.half_limit().span());
-        if self.ran() >= fair { Class::Failure } else { Class::Neutral }
+        if self.ran() >= fair && !self.context.awaits_upload() {
+            Class::Failure
+        } else {
+            Class::Neutral
+        }
     }
 
     #[inline]
@@ -96,6 +108,8 @@ impl BreakerWatch {
             Class::Neutral
         } else if is_cut {
             self.class_of_cut()
+        } else if error.is_timeout() && self.context.awaits_upload() {
+            Class::Neutral
         } else {
             Verdict::of_error(error).class
         }
@@ -106,6 +120,7 @@ impl BreakerWatch {
     pub(super) fn answered(&mut self, class: Class, has_response: bool) {
         self.was_slow = self.settings.rules.slow_calls.is_some_and(|(from, _)| self.ran() >= from);
         self.phase = Phase::Answered;
+        self.context.forget_upload();
         if class != Class::Success || !has_response {
             self.record(class);
         }
@@ -132,6 +147,7 @@ impl BreakerWatch {
             _ if is_unwanted || self.context.frame.has(flag::UNSENT) => Class::Neutral,
             // Many callers read only the status; ignoring them would count only their failures.
             Phase::Answered => Class::Success,
+            Phase::Stalled if self.has_used(OUTLIVED_SHARE) => Class::Neutral,
             _ if self.is_late() => self.class_of_cut(),
             _ => Class::Neutral,
         });
@@ -158,7 +174,7 @@ impl Watch for BreakerWatch {
 
     fn must_cut(&mut self, stalled: bool, _: &mut Context<'_>) -> bool {
         if self.phase != Phase::Recorded {
-            self.phase = if stalled { Phase::Waiting } else { Phase::Answered };
+            self.phase = if stalled { Phase::Stalled } else { Phase::Answered };
         }
         false
     }

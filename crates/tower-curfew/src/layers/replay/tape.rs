@@ -38,6 +38,7 @@ struct State<B> {
     trailers: Option<HeaderMap>,
     /// The source said at the start that it is over the limit.
     known_too_large: bool,
+    is_starved: bool,
     /// The reader that alone goes on: it went past the limit, or it is the last.
     sole_reader: Option<u64>,
     readers_made: u64,
@@ -111,6 +112,7 @@ impl<B: Body> Tape<B> {
         let state = State {
             known_too_large: promised.lower() > limit as u64,
             source: Source::Open(Box::pin(source)),
+            is_starved: false,
             recorded: Vec::new(),
             length: 0,
             trailers: None,
@@ -175,7 +177,9 @@ impl<B: Body<Error: Into<BoxError>>> Tape<B> {
             }
             self.waiters.remove(cursor.reader);
             self.waiters.list().push((cursor.reader, cx.waker().clone()));
-            let read = ready!(state.poll_source(&Waker::from(Arc::clone(&self.waiters))));
+            let read = state.poll_source(&Waker::from(Arc::clone(&self.waiters)));
+            state.is_starved = read.is_pending();
+            let read = ready!(read);
             self.waiters.remove(cursor.reader);
             self.waiters.wake_by_ref();
             if let Some(data) = read.map_err(ReplayError::Source)? {
@@ -273,5 +277,9 @@ impl<B: Send> Replayable for Tape<B> {
         state.first_current = state.readers_made + 1;
         self.waiters.wake_by_ref();
         Ok(())
+    }
+
+    fn is_starved(&self) -> bool {
+        self.state().is_starved
     }
 }
