@@ -158,3 +158,16 @@ async fn a_call_that_is_cancelled_already_is_not_sent() {
     assert_eq!((error.kind(), error.delivery()), (ErrorKind::Cancelled, Delivery::NotSent));
     assert_eq!(backend.calls(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_made_after_the_owners_deadline_is_no_timeout_of_the_inner_layer() {
+    let ((hooks, hooking), (kinds, noting)) = (Notes::pair(), Notes::pair());
+    let inner = TimeoutLayer::default().on_timeout(move |_| hooking.add(())).layer(Backend::ok());
+    let work = service_fn(async |_: Request| {
+        sleep(110).await;
+        call(&inner, get()).await.inspect_err(|error| noting.add(error.kind()))
+    });
+    let (_, error) = failure(&TimeoutLayer::new(ms(100)).cooperative().layer(work), get()).await;
+    assert_eq!((kinds.take(), hooks.take()), (vec![ErrorKind::DeadlineExceeded], vec![]));
+    assert_eq!(error.limit(), Some(ms(100)));
+}

@@ -218,8 +218,10 @@ impl TimeWatch {
         if let Some(reason) = self.context.cancelled() {
             return self.fail(Error::cancelled(&reason, self.label()).with_delivery(delivery));
         }
-        let at = self.cut_at();
-        let own_limit = (self.owns_deadline || self.defers_to_owner()).then_some(self.limit);
+        // Under a cooperative owner, a call is refused for the owner's deadline and cut for ours.
+        let is_own = self.owns_deadline || (self.defers_to_owner() && self.cut_at() <= Tick::now());
+        let at = if is_own { self.cut_at() } else { self.context.deadline() };
+        let own_limit = is_own.then_some(self.limit);
         let known = inner
             .unwrap_or_else(|| Error::deadline_exceeded(at, self.label()).with_delivery(delivery));
         self.fail(known.into_expiry(at, own_limit, self.label()));
