@@ -282,3 +282,16 @@ async fn a_stalled_upload_is_not_the_dependencys_failure() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_stream_with_no_deadline_signals_its_producer_when_the_caller_leaves() {
+    let (signals, noting) = Notes::pair();
+    let handler = service_fn(async |_: Request| {
+        noting.add(Signal::current());
+        Ok::<_, Infallible>(http::Response::new(Scripted::new([Wait(60_000)])))
+    });
+    let body = body_of(&DeadlineLayer::new(ms(1000)).layer(handler), grpc()).await;
+    let signal = signals.take().remove(0);
+    abandon_after(5000, body.collect()).await;
+    assert!(matches!(signal.reason(), Some(Reason::CallerLeft)));
+}

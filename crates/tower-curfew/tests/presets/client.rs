@@ -214,3 +214,17 @@ async fn a_bad_uri_in_a_closure_says_nothing_of_the_closures_own_work() {
     let error = tower_curfew::execute(&stack, |_| client.get("not a uri")).await.unwrap_err();
     assert_eq!(error.delivery(), Delivery::Unknown);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_can_cancel_a_client_that_writes_no_header() {
+    let builder = HttpClient::builder("stock").without_propagate();
+    let client = builder.build(Upstream::default().hanging()).unwrap();
+    let (signal, started) = (tower_curfew::Signal::new(), Instant::now());
+    let call =
+        client.request(Request::get(URL).extension(signal.clone()).body(Body::empty()).unwrap());
+    let (outcome, ()) = tokio::join!(call, async {
+        sleep(SECOND).await;
+        signal.cancel();
+    });
+    assert_eq!((outcome.unwrap_err().kind(), started.elapsed()), (ErrorKind::Cancelled, SECOND));
+}

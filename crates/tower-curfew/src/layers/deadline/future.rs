@@ -106,12 +106,9 @@ impl Terms {
             |watch: &TimeWatch| self.settings.covers_body && body::covers(watch, &response);
         match watch {
             Some(own) if is_covered(own) => {}
-            // The protocol makes a caller's deadline cover even a long stream.
-            Some(own)
-                if is_grpc
-                    && self.allowed != Span::UNLIMITED
-                    && !response.body().is_end_stream() =>
-            {
+            // The protocol makes a caller's deadline cover even a long stream. Without one, the
+            // watch still tells a spawned producer when the caller leaves.
+            Some(own) if is_grpc && !response.body().is_end_stream() => {
                 own.extend_to(self.allowed);
             }
             _ => HeadOnly::cover((), watch),

@@ -23,13 +23,22 @@ pub(crate) struct Settings {
     pub(crate) header: TimeoutHeader,
     pub(crate) margin: Span,
     pub(crate) strict: bool,
+    pub(crate) is_silent: bool,
 }
 
 impl PropagateLayer {
     /// Writes the time left, with no margin.
     pub fn new() -> Self {
         let (label, header) = (Label::new("propagate"), TimeoutHeader::Request);
-        Self { settings: Arc::new(Settings { label, header, margin: Span::ZERO, strict: false }) }
+        Self {
+            settings: Arc::new(Settings {
+                label,
+                header,
+                margin: Span::ZERO,
+                strict: false,
+                is_silent: false,
+            }),
+        }
     }
 
     /// Keeps `margin` back, for the response to travel in.
@@ -54,6 +63,13 @@ impl PropagateLayer {
     }
 
     label_options!();
+
+    /// Writes no header, and still drops the transport's call when the caller cancels.
+    pub(crate) fn silent() -> Self {
+        let mut layer = Self::new();
+        Arc::make_mut(&mut layer.settings).is_silent = true;
+        layer
+    }
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings

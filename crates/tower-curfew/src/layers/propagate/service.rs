@@ -29,6 +29,9 @@ impl<S> Propagate<S> {
         request: &mut Request<B>,
     ) -> Result<Tick, Error> {
         let settings = self.layer.settings();
+        if settings.is_silent {
+            return Ok(Tick::NEVER);
+        }
         let stream = request.extensions().get::<StreamDeadline>().map(|deadline| deadline.0);
         let deadline = stream.unwrap_or(call.deadline());
         if deadline == Tick::NEVER {

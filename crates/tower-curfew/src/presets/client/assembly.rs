@@ -11,6 +11,7 @@ use super::keys::{ChosenKey, Keys};
 use super::{Assembled, ClientBuilder, ClientParts, HttpClient, Preset, Transport};
 use crate::base::body::CoverBody;
 use crate::layers::idempotency;
+use crate::layers::propagate::PropagateLayer;
 use crate::presets::body::Body;
 use crate::presets::erased::{Erased, boxing_bodies};
 use crate::presets::labelling::Part;
@@ -28,11 +29,13 @@ impl<C: Preset> ClientBuilder<C> {
     ) -> HttpClient {
         self.parts.join(&mut self.labelling);
         let transport = MapRequest::new(transport, move |sent: Request<_>| sent.map(convert));
+        let propagate = self.parts.propagate.clone().unwrap_or_else(|| {
+            let mut silent = PropagateLayer::silent();
+            silent.join(&mut self.labelling);
+            silent
+        });
         // Erased together, so that the header is written after the wait for the transport.
-        let wire = match &self.parts.propagate {
-            Some(propagate) => boxing_bodies(propagate.layer(transport)),
-            None => boxing_bodies(transport),
-        };
+        let wire = boxing_bodies(propagate.layer(transport));
         let keying = match &self.hooks.choose_key {
             Some(_) => Keys::Chosen,
             None if C::IS_GRPC => Keys::One,
