@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 
 use super::error::{Delivery, Error, ErrorKind};
 use super::grpc::{self, code};
@@ -72,6 +72,13 @@ impl Answer {
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
             grpc::write_status(headers, self.grpc, self.message);
         }
+        headers.extend(self.advice(is_grpc));
+        response
+    }
+
+    /// The headers that tell the caller whether and when to try again.
+    pub(crate) fn advice(&self, is_grpc: bool) -> HeaderMap {
+        let mut headers = HeaderMap::new();
         if self.is_shed {
             headers.insert(headers::LOAD_SHED, HeaderValue::from_static("true"));
         }
@@ -86,6 +93,6 @@ impl Answer {
             Some(wait) => headers.insert(RETRY_AFTER, in_units(wait, Duration::from_secs(1))),
             None => None,
         };
-        response
+        headers
     }
 }

@@ -214,7 +214,7 @@ impl CallContext {
     #[cold]
     fn find_refusal(&self, label: &Label, is_expired: bool) -> Option<Error> {
         if let Some(invalid) = label.invalid() {
-            return Some(Error::invalid_setting(invalid, label));
+            return Some(Error::invalid_setting(invalid.clone(), label));
         }
         if let Some(reason) = self.cancelled() {
             return Some(Error::cancelled(&reason, label).with_delivery(Delivery::NotSent));

@@ -1,6 +1,8 @@
 //! The one error of every layer.
 
 pub mod driver;
+#[cfg(feature = "tonic-0_14")]
+mod status;
 
 use std::error::Error as StdError;
 use std::time::Duration;
@@ -10,14 +12,14 @@ use super::classify::Verdict;
 use super::clock::{Span, Tick};
 use super::event::Withheld;
 use super::frame::{Frame, flag};
-use super::label::{Label, SettingError};
+use super::label::Label;
 use super::signal::Reason;
 use super::{BoxError, causes};
 
 /// The error of every layer, whatever their order or depth.
 ///
 /// The inner service's own error is its [`source`](StdError::source); [`view`](Self::view) gives
-/// it back with its type.
+/// it back with its type. On a gRPC call it may lie deeper in the chain, beneath a status.
 pub struct Error(Box<Details>);
 
 /// What went wrong.
@@ -98,9 +100,8 @@ struct Details {
     /// Made of a foreign error by a layer that has not returned it yet.
     is_foreign: bool,
     cause: Option<BoxError>,
-    /// Stands before the cause, where tonic looks for the status to report.
     #[cfg(feature = "tonic-0_14")]
-    status: Option<tonic::Status>,
+    status: Option<status::Attached>,
 }
 
 impl Error {
@@ -173,8 +174,12 @@ impl Error {
     ///
     /// This error again, unless the inner service failed with an `E` itself.
     pub fn downcast<E: StdError + 'static>(mut self) -> Result<E, Self> {
-        let is_inner = self.0.kind == ErrorKind::Inner;
-        match self.0.cause.take_if(|_| is_inner).map(|cause| cause.downcast()) {
+        if self.0.kind != ErrorKind::Inner {
+            return Err(self);
+        }
+        #[cfg(feature = "tonic-0_14")]
+        self.uncover::<E>();
+        match self.0.cause.take().map(|cause| cause.downcast()) {
             Some(Ok(cause)) => Ok(*cause),
             Some(Err(other)) => Err(self.caused_by(other)),
             None => Err(self),
@@ -250,9 +255,9 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn invalid_setting(setting: &SettingError, label: &Label) -> Self {
-        let error = Self::rejected(ErrorKind::InvalidSetting, label, None).saying(setting);
-        error.caused_by(Box::new(setting.clone()))
+    pub(crate) fn invalid_setting(why: impl Into<BoxError>, label: &Label) -> Self {
+        let why = why.into();
+        Self::rejected(ErrorKind::InvalidSetting, label, None).saying(&why).caused_by(why)
     }
 
     /// A request that could not be made. Another try would not help, and no dependency is at fault.
@@ -416,43 +421,6 @@ impl Error {
     }
 }
 
-#[cfg(feature = "tonic-0_14")]
-impl Error {
-    fn attach_grpc_status(&mut self) {
-        let code = match self.0.kind {
-            _ if self.0.status.is_some() => return,
-            ErrorKind::Inner if causes::delivery_beneath(self) == Delivery::NotSent => {
-                tonic::Code::Unavailable
-            }
-            ErrorKind::Inner
-                if self.0.delivery == Delivery::NotSent
-                    && causes::find::<tonic::Status>(self).is_none() =>
-            {
-                tonic::Code::Unavailable
-            }
-            // tonic reads the cause itself.
-            ErrorKind::Inner => return,
-            kind => i32::from(super::answer::Answer::to(kind).grpc).into(),
-        };
-        let mut status = tonic::Status::new(code, self.to_string());
-        if let Some(cause) = self.0.cause.take() {
-            status.set_source(cause.into());
-        }
-        self.0.status = Some(status);
-    }
-}
-
-/// For `?` in a tonic handler. The text of an inner error is not sent to the client.
-#[cfg(feature = "tonic-0_14")]
-impl From<Error> for tonic::Status {
-    fn from(error: Error) -> Self {
-        let answer = super::answer::Answer::logging(&error);
-        let mut status = Self::new(i32::from(answer.grpc).into(), answer.message);
-        status.set_source(std::sync::Arc::new(error));
-        status
-    }
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let details = &*self.0;
@@ -502,8 +470,8 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         #[cfg(feature = "tonic-0_14")]
-        if let Some(status) = &self.0.status {
-            return Some(status);
+        if let Some(attached) = &self.0.status {
+            return Some(&attached.status);
         }
         self.0.cause.as_deref().map(|cause| cause as _)
     }

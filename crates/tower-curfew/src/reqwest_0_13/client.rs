@@ -175,12 +175,12 @@ impl ClientBuilder<Client> {
     /// build its client.
     pub fn build(mut self) -> Result<Client, Error> {
         let Setup { reqwest, redirects } = std::mem::take(&mut self.options);
-        let reqwest = reqwest.retry(reqwest::retry::never()).build();
-        let reqwest = reqwest.map_err(Error::of_bad_request)?;
-        let http = self.assemble(Sender { client: reqwest.clone(), redirects }, to_reqwest_body);
         let mut label = Label::new("client");
         label.set_stack(&self.labelling.stack);
+        let reqwest = reqwest.retry(reqwest::retry::never()).build();
+        let reqwest = reqwest.map_err(|refused| Error::invalid_setting(refused, &label))?;
+        let http = self.assemble(Sender { client: reqwest.clone(), redirects }, to_reqwest_body);
         let client = self.labelling.vouch_for(Client { http, reqwest });
-        client.map_err(|refused| Error::invalid_setting(&refused, &label))
+        client.map_err(|refused| Error::invalid_setting(refused, &label))
     }
 }

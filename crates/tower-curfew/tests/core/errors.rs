@@ -136,3 +136,23 @@ async fn a_nested_call_made_before_the_first_await_is_no_different() {
     let (_, error) = failure(&retrying(3).layer(handler), post()).await;
     assert_eq!((error.delivery(), error.attempts()), (Delivery::Unknown, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_calls_error_keeps_its_cause_whatever_the_features() {
+    let (_, error) =
+        failure(&TimeoutLayer::default().layer(Backend::new([refused()])), grpc()).await;
+    assert_eq!(error.to_string(), "the service failed: connection refused");
+    let error = error.downcast::<std::fmt::Error>().unwrap_err();
+    assert_eq!(error.downcast::<io::Error>().unwrap().kind(), io::ErrorKind::ConnectionRefused);
+}
+
+#[cfg(feature = "tonic-0_14")]
+#[tokio::test(start_paused = true)]
+async fn a_status_made_of_an_error_says_whether_and_when_to_come_back() {
+    let limited = tower_curfew::RateLimitLayer::new(1, ms(250)).layer(Backend::ok());
+    answer(&limited, get()).await;
+    let status = tonic::Status::from(failure(&limited, get()).await.1);
+    assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), "250");
+    let shed = Error::new(tower::load_shed::error::Overloaded::new(), Delivery::NotSent);
+    assert_eq!(tonic::Status::from(shed).metadata().get("x-load-shed").unwrap(), "true");
+}
