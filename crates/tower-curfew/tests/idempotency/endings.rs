@@ -75,11 +75,10 @@ async fn a_failed_body_reaches_the_caller_as_an_error() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rejection_is_not_stored() {
-    let rejections: [fn() -> Response; 7] = [
+    let rejections: [fn() -> Response; 6] = [
         || respond(401, ""),
         || respond(403, ""),
         || respond(429, ""),
-        || marked(503, "x-load-shed", "true"),
         || marked(200, "grpc-status", "16"),
         || delivered(400, Delivery::NotSent),
         || delivered(500, Delivery::RolledBack),
@@ -165,4 +164,11 @@ async fn the_give_up_mark_passes_through() {
     let server = DeadlineLayer::new(DAY).layer(layer().layer(handler));
     let reply = send(&server, with_header(post("k"), "x-request-timeout-ms", "9000")).await;
     assert_eq!((reply.status, reply.header("x-should-retry")), (503, "false"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_servers_shed_that_a_handler_passes_on_frees_no_key() {
+    let (server, runs) = answering(layer(), |_| marked(503, "x-load-shed", "true"));
+    send(&server, post("k")).await;
+    assert_eq!((send(&server, post("k")).await.summary(), runs.get()), ((503, "replayed"), 1));
 }

@@ -122,6 +122,8 @@ async fn a_store_that_fails_after_the_work_costs_the_caller_nothing() {
     assert_eq!(send(&server, post("k")).await.status, 201);
     store.is_down.store(false, Ordering::Relaxed);
     assert_eq!((send(&server, post("k")).await.status, runs.get()), (409, 1));
+    sleep(2 * SECOND).await;
+    assert_eq!((send(&server, post("k")).await.summary(), runs.get()), ((201, "replayed"), 1));
 }
 
 /// Claiming takes from 0 to 2 s, the handler from 2 to 4 s, and storing from 4 to 6 s.

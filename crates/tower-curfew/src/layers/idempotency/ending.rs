@@ -18,6 +18,7 @@ use crate::base::marks::LongStream;
 use crate::base::request::Head;
 
 /// How a request that held its key ended.
+#[derive(Clone)]
 pub(super) enum End {
     /// With this record, which the store does not have yet.
     Answered(Bytes),
@@ -79,6 +80,8 @@ fn of_head(
 }
 
 /// Whether the response is a rejection. A `Delivery` among its extensions has the last word.
+///
+/// A shed header proves nothing: a handler that has written may be passing on another server's.
 fn did_no_work(head: Head<'_>) -> bool {
     if let Some(&delivery) = head.extensions.get::<Delivery>() {
         return delivery != Delivery::Unknown;
@@ -88,7 +91,6 @@ fn did_no_work(head: Head<'_>) -> bool {
             grpc::status(head.headers),
             Some(code::UNAUTHENTICATED | code::PERMISSION_DENIED)
         )
-        || classify::is_shed(head.headers)
 }
 
 fn succeeded(head: Head<'_>) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::claim::IdempotencyClaim;
 use super::ending::End;
@@ -13,6 +13,8 @@ use super::store::{ClaimOutcome, IdempotencyStore, IdempotencyStoreFuture};
 use crate::base::BoxError;
 use crate::base::deadline::Deadline;
 use crate::base::scope::detach;
+
+const WAITS_TO_TELL_AGAIN: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(10)];
 
 /// Dropping a tenure leaves the record true to what the handler may have done.
 pub(super) struct Tenure {
@@ -64,13 +66,25 @@ impl Tenure {
     }
 
     fn tell(&self, end: End) -> IdempotencyStoreFuture<()> {
-        let telling = match end {
-            End::Committed => return Box::pin(ready(Ok(()))),
-            End::Answered(response) => self.store.complete(&self.claim, response),
-            End::Unknown if !self.store.is_transactional() => self.store.abandon(&self.claim),
-            End::Unknown | End::NoEffect => self.store.release(&self.claim),
+        if matches!(end, End::Committed) {
+            return Box::pin(ready(Ok(())));
+        }
+        let (store, claim, limit) = (self.store.clone(), self.claim.clone(), self.store_timeout);
+        let tell_once = move || {
+            let telling = match &end {
+                End::Answered(response) => store.complete(&claim, response.clone()),
+                End::Unknown if !store.is_transactional() => store.abandon(&claim),
+                _ => store.release(&claim),
+            };
+            bounded(telling, limit)
         };
-        bounded(telling, self.store_timeout)
+        Box::pin(async move {
+            let outcome = tell_once().await;
+            if outcome.is_err() {
+                tokio::spawn(tell_again(tell_once));
+            }
+            outcome
+        })
     }
 
     /// Waits for the store's answer first, since a release could overtake the claim.
@@ -78,13 +92,18 @@ impl Tenure {
         &self,
         claiming: IdempotencyStoreFuture<ClaimOutcome>,
     ) -> IdempotencyStoreFuture<()> {
-        let (store, claim, limit) = (self.store.clone(), self.claim.clone(), self.store_timeout);
-        Box::pin(async move {
-            if may_hold(&claiming.await) {
-                bounded(store.release(&claim), limit).await?;
-            }
-            Ok(())
-        })
+        let release = self.tell(End::NoEffect);
+        Box::pin(async move { if may_hold(&claiming.await) { release.await } else { Ok(()) } })
+    }
+}
+
+/// The claim's token makes a repeat safe, and one broken connection must not lose a response.
+async fn tell_again(tell_once: impl Fn() -> IdempotencyStoreFuture<()>) {
+    for wait in WAITS_TO_TELL_AGAIN {
+        sleep(wait).await;
+        if tell_once().await.is_ok() {
+            return;
+        }
     }
 }
 
