@@ -193,3 +193,12 @@ fn bad_input_exits_with_2_and_names_the_cause() {
         assert!(message.contains(cause), "{args}: {message}");
     }
 }
+
+#[test]
+fn an_answer_in_the_dependencys_place_is_no_success() {
+    for layer in ["{ kind = 'fallback' }", "{ kind = 'last_good', same_for_everybody = true }"] {
+        let folder = Folder::with(&format!("version = 1\nstacks.s.layers = [{layer}]"));
+        let outage = folder.json("--policy policy.toml --scenario outage --rate 10");
+        assert_within(&outage["success"], 0.0, 0.01);
+    }
+}

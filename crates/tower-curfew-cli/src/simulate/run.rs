@@ -135,8 +135,7 @@ impl Run {
                 }
                 None => answer.await.ok(),
             };
-            recorder
-                .request_ended(began, answer.is_some_and(|answer| answer.status().is_success()));
+            recorder.request_ended(began, answer.as_ref().is_some_and(wire::was_served));
         });
     }
 

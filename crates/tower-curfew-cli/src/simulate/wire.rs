@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode};
+use http::header::{AGE, SERVER};
+use http::{HeaderValue, Request, Response, StatusCode};
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt, service_fn};
 use tower_curfew::{Body, BoxError};
@@ -40,7 +41,14 @@ pub fn request() -> Request<Body> {
 pub fn response(status: StatusCode) -> Response<Body> {
     let mut response = Response::new(Body::empty());
     *response.status_mut() = status;
+    response.headers_mut().insert(SERVER, HeaderValue::from_static("simulated"));
     response
+}
+
+/// Whether the dependency served the request, and not a fallback or a stale copy in its place.
+pub fn was_served(response: &Response<Body>) -> bool {
+    let headers = response.headers();
+    response.status().is_success() && headers.contains_key(SERVER) && !headers.contains_key(AGE)
 }
 
 /// Sends attempts to `dependency`, and counts them. As with a real connection, a call that is

@@ -80,7 +80,9 @@ impl Observed {
             let cut_at = (ended.unfinished > 0.0).then(|| self.cut_within(from, to)).flatten();
             let left = longer * (1.0 - ended.answered / running);
             if left <= share + ROUNDING && to != Duration::MAX {
-                let width = cut_at.unwrap_or(to) - from;
+                // No answer came later than the limit, wherever its bucket ends.
+                let limit = self.limit.filter(|&limit| from < limit && limit < to);
+                let width = cut_at.or(limit).unwrap_or(to) - from;
                 let into = ((longer - share) / (longer - left)).clamp(0.0, 1.0);
                 return Latency::About(rounded(from.as_secs_f64() + width.as_secs_f64() * into));
             }

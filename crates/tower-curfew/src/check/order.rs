@@ -3,18 +3,12 @@
 use super::bounds::{self, Waits};
 use super::outline::{Retries, Shown, tightest};
 use super::{Outline, Report, Role, Rule, Step};
+use crate::Budget;
 use crate::base::clock::Span;
 
 pub(super) fn check(outline: &Outline, report: &mut Report) {
     let steps = &outline.steps;
-    if let Some(first) = steps.first()
-        && !matches!(first.role, Role::Deadline { .. })
-        && tightest(steps).is_none()
-    {
-        let problem = "no layer limits the time, so a hung dependency holds a call for ever";
-        let mend = "add a timeout above the dependency's p99";
-        report.find(Rule::NoTimeout, first, problem.into(), mend.into());
-    }
+    check_time_is_limited(steps, report);
     for (index, step) in steps.iter().enumerate() {
         let (outer, inner) = (&steps[..index], &steps[index + 1..]);
         match &step.role {
@@ -22,13 +16,12 @@ pub(super) fn check(outline: &Outline, report: &mut Report) {
                 check_attempts(step, retries, outer, inner, report);
                 check_restraint(step, retries, report);
             }
-            Role::Hedge(hedges) if step.repeats() && hedges.budget.is_none() => {
-                no_budget(step, "a slow dependency gets every hedge of every call", report);
+            Role::Hedge(hedges) if step.repeats() => {
+                let outcome = "a slow dependency gets every hedge of every call";
+                check_budget(step, hedges.budget.as_ref(), outcome, report);
             }
             Role::Propagate => check_propagate(step, outer, inner, report),
-            Role::Timeout { limit, mode }
-                if mode.cooperative && mode.grace == Span::UNLIMITED && *limit != mode.grace =>
-            {
+            _ if has_no_grace(step) => {
                 let problem = "this timeout only signals, so it never ends work that ignores it";
                 let mend = "set `grace` to the time that cleaning up needs, such as \"1s\"";
                 report.find(Rule::NoGrace, step, problem.into(), mend.into());
@@ -36,6 +29,35 @@ pub(super) fn check(outline: &Outline, report: &mut Report) {
             _ => {}
         }
     }
+}
+
+fn has_no_grace(step: &Step) -> bool {
+    matches!(&step.role, Role::Timeout { limit, mode }
+        if mode.cooperative && mode.grace == Span::UNLIMITED && *limit != Span::UNLIMITED)
+}
+
+fn check_time_is_limited(steps: &[Step], report: &mut Report) {
+    // A server takes its limit from its callers.
+    let Some(first) = steps.first().filter(|first| !matches!(first.role, Role::Deadline { .. }))
+    else {
+        return;
+    };
+    let (problem, mend) = if tightest(steps).is_none() {
+        (
+            "no layer limits the time, so a hung dependency holds a call for ever",
+            "add a timeout above the dependency's p99",
+        )
+    } else if bounds::longest(steps, Waits::Backoff) == Span::UNLIMITED
+        && !steps.iter().any(has_no_grace)
+    {
+        (
+            "each attempt is limited, but a call can queue or retry for ever",
+            "add a timeout as the first layer",
+        )
+    } else {
+        return;
+    };
+    report.find(Rule::NoTimeout, first, problem.into(), mend.into());
 }
 
 fn check_attempts(
@@ -87,9 +109,8 @@ fn most_that(fits: impl Fn(u32) -> bool, mut too_many: u32) -> u32 {
 }
 
 fn check_restraint(step: &Step, retries: &Retries, report: &mut Report) {
-    if retries.budget.is_none() {
-        no_budget(step, "a failing dependency gets every retry of every call", report);
-    }
+    let outcome = "a failing dependency gets every retry of every call";
+    check_budget(step, retries.budget.as_ref(), outcome, report);
     let waits_at_all = retries.backoff.longest(retries.most.unwrap_or(u32::MAX)) > Span::ZERO;
     if !(retries.backoff.has_jitter() && waits_at_all) {
         let problem = "the waits have no jitter, so calls that fail together come back together";
@@ -98,9 +119,18 @@ fn check_restraint(step: &Step, retries: &Retries, report: &mut Report) {
     }
 }
 
-fn no_budget(step: &Step, outcome: &str, report: &mut Report) {
-    let problem = format!("with no budget, {outcome} just when it can least bear them");
-    let mend = "remove `without_budget`; raise the budget's `ratio` if it is too tight";
+fn check_budget(step: &Step, budget: Option<&Budget>, outcome: &str, report: &mut Report) {
+    let (problem, mend) = match budget.map(|budget| budget.terms().ratio) {
+        None => (
+            format!("with no budget, {outcome} just when it can least bear them"),
+            "remove `without_budget`; raise the budget's `ratio` if it is too tight",
+        ),
+        Some(ratio) if ratio > 1.0 => (
+            format!("a budget `ratio` of {ratio} lets the load more than double"),
+            "the ratio is a share of the successes: write 0.2 for 20%",
+        ),
+        Some(_) => return,
+    };
     report.find(Rule::NoBudget, step, problem, mend.into());
 }
 

@@ -177,3 +177,15 @@ async fn a_listener_hears_every_layer_once_also_after_a_reload() {
     status(&client, "/200/9").await.unwrap_err();
     assert_eq!(*heard.lock().unwrap(), ["s/a", "s/b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_acknowledges_no_failed_write_unless_it_is_told_to() {
+    for (layer, status) in
+        [("{ kind = 'fallback' }", 503), ("{ kind = 'fallback', writes = true }", 200)]
+    {
+        let mut write = get("/503");
+        *write.method_mut() = http::Method::PUT;
+        let response = Dependency::behind(&stack(layer)).0.request(write).await.unwrap();
+        assert_eq!(response.status(), status);
+    }
+}

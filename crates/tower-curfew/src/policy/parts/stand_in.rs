@@ -51,16 +51,31 @@ pub(super) fn read_fallback(options: &mut Options<'_>) -> Result<Arc<dyn Part>> 
         content_type: table.get("content_type")?,
         body: table.get::<String>("body")?.unwrap_or_default().into(),
     };
+    let answers_writes = table.get("writes")?.unwrap_or(false);
     let setting = options
         .on(FallbackLayer::of(response))?
         .set("reserve", FallbackLayer::reserve)?
         .set("skip_below", FallbackLayer::skip_below)?;
-    Ok(Arc::new(setting.layer))
+    Ok(Arc::new(FallbackPart { layer: setting.layer, answers_writes }))
 }
 
-impl Part for FallbackLayer<FixedResponse> {
+#[derive(Debug)]
+struct FallbackPart {
+    layer: FallbackLayer<FixedResponse>,
+    /// Off by default, since a fixed 200 would acknowledge a write that failed.
+    answers_writes: bool,
+}
+
+impl Part for FallbackPart {
     fn wrap(&self, inner: Chain) -> Chain {
-        Erased::new(self.layer(inner))
+        let backed = Erased::new(self.layer.layer(inner.clone()));
+        if self.answers_writes {
+            return backed;
+        }
+        Chain::from_fn(move |request| {
+            let chain = if request.method().is_safe() { &backed } else { &inner };
+            chain.send(request)
+        })
     }
 
     fn role(&self) -> Role {

@@ -166,3 +166,10 @@ fn a_dump_cut_off_anywhere_is_read_or_refused() {
     let reports: Vec<_> = dumps.map(|dump| check.clone().metrics(&dump).run()).collect();
     assert!(!reports.is_empty() && reports.iter().all(|report| !report.notes().is_empty()));
 }
+
+#[test]
+fn a_limit_inside_a_bucket_that_cut_nothing_is_not_below_p99() {
+    let limit = "curfew_limit_seconds{stack=\"s\",layer=\"t\"} 0.4\n";
+    let report = run("400ms", &(histogram("answered", &[(1000, 0.21)]) + limit));
+    assert!(report.is_clean(), "{report}");
+}

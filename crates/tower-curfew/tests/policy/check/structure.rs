@@ -154,3 +154,23 @@ fn an_allowed_rule_hides_only_itself() {
     assert_eq!(from_file.findings()[0].line(), Some(4));
     assert_eq!(check(layers).allow(Rule::NoBudget).run(), from_file);
 }
+
+#[test]
+fn a_call_that_can_queue_or_retry_for_ever() {
+    let endless = [
+        ("bulkhead", "{ kind = 'bulkhead', limit = 5 }"),
+        ("retry", "{ kind = 'retry', retries = 'unlimited' }"),
+    ];
+    for (name, layer) in endless {
+        let report = super::check(&format!("{layer}, {SECOND}")).run();
+        assert_eq!(super::found(&report), [(Rule::NoTimeout, name)]);
+    }
+}
+
+#[test]
+fn a_budget_ratio_typed_as_a_percentage() {
+    for (ratio, findings) in [("1", &[][..]), ("20", &[(Rule::NoBudget, "retry")])] {
+        let layers = format!("{{ kind = 'retry', budget = {{ ratio = {ratio} }} }}, {SECOND}");
+        assert_eq!(super::found(&super::check(&layers).run()), findings);
+    }
+}
