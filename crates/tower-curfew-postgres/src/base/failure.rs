@@ -6,6 +6,7 @@ use tower_curfew::{Delivery, Error};
 use super::driver::Driver;
 
 pub(crate) const QUERY_CANCELED: &str = "57014";
+pub(crate) const NO_TRANSACTION: &str = "25P01";
 pub(crate) const IN_FAILED_TRANSACTION: &str = "25P02";
 pub(crate) const PROTOCOL_VIOLATION: &str = "08P01";
 

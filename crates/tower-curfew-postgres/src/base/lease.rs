@@ -7,7 +7,7 @@ use tower_curfew::driver::{self, Fault};
 use tower_curfew::{Deadline, Delivery, Error};
 
 use super::driver::Driver;
-use super::failure::{Diagnosis, Failure, IN_FAILED_TRANSACTION, QUERY_CANCELED};
+use super::failure::{Diagnosis, Failure, IN_FAILED_TRANSACTION, NO_TRANSACTION, QUERY_CANCELED};
 use super::limit::{Cut, Limit};
 use super::pool::{Checkout, Pool};
 use super::{cleanup, sql};
@@ -48,6 +48,10 @@ pub(crate) struct Flight<'a, D: Driver> {
 )]
 struct Abandoned;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the closure given to `with_driver` committed or rolled back the transaction around it")]
+struct EndedByClosure;
+
 impl<D: Driver> Lease<D> {
     pub(super) fn new(pool: Arc<Pool<D>>, checkout: Checkout<D>) -> Self {
         Self { pool, checkout: Some(checkout), session: Session::Autocommit, in_flight: false }
@@ -67,8 +71,8 @@ impl<D: Driver> Lease<D> {
 
     pub(super) async fn begin(&mut self, modes: &str) -> Result<(), Failure<D>> {
         let limit = self.limit();
-        let left = limit.deadline().map_or(self.pool.settings.ceiling, |at| at.remaining());
-        let sql = sql::begin(modes, left);
+        let left = limit.deadline().map(|at| at.remaining());
+        let sql = sql::begin(modes, left, self.pool.settings.ceiling);
         let mut flight = self.depart(&limit, Delivery::NotSent)?;
         flight.lease.session = Session::Unsure;
         let outcome = limit.race(D::begin(flight.connection(), &sql)).await;
@@ -105,6 +109,37 @@ impl<D: Driver> Lease<D> {
             flight.lease.in_flight = false;
             flight.lease.session = Session::Autocommit;
         }
+    }
+
+    /// Gives up the connection if the user's closure may have ended our transaction. Later
+    /// statements would commit one by one, and report that they were rolled back.
+    pub(super) async fn confirm_transaction(&mut self) -> Result<(), Failure<D>> {
+        if self.checkout.is_none() {
+            return Ok(());
+        }
+        let limit = self.limit();
+        let probed = match limit.check() {
+            Ok(()) => {
+                let mut flight = self.depart(&limit, Delivery::Unknown)?;
+                let outcome =
+                    limit.race(D::batch(flight.connection(), sql::NEEDS_TRANSACTION)).await;
+                flight.land(outcome, &limit)
+            }
+            Err(cut) => Err(cut.into_error(Delivery::Unknown).into()),
+        };
+        let failure = match probed {
+            Ok(()) => return Ok(()),
+            Err(Failure::Driver(error, _)) => match D::diagnose(&error) {
+                Diagnosis::Aborted(IN_FAILED_TRANSACTION) => return Ok(()),
+                Diagnosis::Aborted(NO_TRANSACTION) => {
+                    driver::failed(EndedByClosure, Fault::Refused, Delivery::Unknown).into()
+                }
+                _ => Failure::Driver(error, Delivery::Unknown),
+            },
+            Err(ours) => ours,
+        };
+        self.abandon();
+        Err(failure)
     }
 
     pub(super) async fn wrap(&mut self) -> Result<(), Failure<D>> {

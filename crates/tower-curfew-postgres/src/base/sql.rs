@@ -16,8 +16,19 @@ pub(crate) const ROLLBACK: &str = "ROLLBACK";
 /// Ends a transaction if one is open, with no warning in the server's log if none is.
 pub(crate) const ROLLBACK_IF_OPEN: &str = "BEGIN; ROLLBACK";
 
-pub(crate) fn begin(modes: &str, limit: Duration) -> String {
-    format!("BEGIN {modes}\n; SET LOCAL statement_timeout = {}", statement_timeout(limit))
+/// Fails outside a transaction, and changes nothing inside one.
+pub(crate) const NEEDS_TRANSACTION: &str = "SAVEPOINT curfew_probe; RELEASE curfew_probe";
+
+/// How long after its deadline a transaction's own `ROLLBACK` is waited for.
+const IDLE_MARGIN: Duration = Duration::from_secs(5);
+
+pub(crate) fn begin(modes: &str, left: Option<Duration>, ceiling: Duration) -> String {
+    let limit = statement_timeout(left.unwrap_or(ceiling));
+    let begin = format!("BEGIN {modes}\n; SET LOCAL statement_timeout = {limit}");
+    let Some(left) = left else { return begin };
+    // A host that dies closes no socket, and its locks would stay until TCP noticed.
+    let idle = statement_timeout(left.saturating_add(IDLE_MARGIN));
+    format!("{begin}; SET LOCAL idle_in_transaction_session_timeout = {idle}")
 }
 
 /// `limit` in milliseconds. Rounded up and never 0, which would turn the timeout off.
@@ -34,7 +45,16 @@ pub(crate) fn may_control_transactions(sql: &str) -> bool {
 }
 
 pub(crate) fn starts_with_begin(sql: &str) -> bool {
-    words(sql).next().is_some_and(|word| is_one_of(word, &["begin", "start"]))
+    let code = std::iter::successors(Some(sql), |rest| after_comment(rest)).last().unwrap_or(sql);
+    words(code).next().is_some_and(|word| is_one_of(word, &["begin", "start"]))
+}
+
+/// What follows the comment that `sql` starts with.
+fn after_comment(sql: &str) -> Option<&str> {
+    let sql = sql.trim_start();
+    let (_, end) =
+        [("--", "\n"), ("/*", "*/")].into_iter().find(|(start, _)| sql.starts_with(start))?;
+    Some(sql[2..].split_once(end).map_or("", |(_, rest)| rest))
 }
 
 fn words(sql: &str) -> impl Iterator<Item = &[u8]> {
@@ -57,6 +77,17 @@ mod tests {
         assert_eq!(statement_timeout(Duration::from_micros(1_001)), 2);
         assert_eq!(statement_timeout(Duration::from_secs(2)), 2_000);
         assert_eq!(statement_timeout(Duration::MAX), i32::MAX);
+    }
+
+    #[test]
+    fn a_leading_comment_is_not_read_as_sql() {
+        for sql in ["begin", "/* app=x */ BEGIN", "-- one\r\n /**/ -- two\nstart transaction"] {
+            assert!(starts_with_begin(sql), "{sql}");
+        }
+        for sql in ["-- Start with users\nSELECT 1", "/* begin */ SELECT", "-- begin", "/*/ begin"]
+        {
+            assert!(!starts_with_begin(sql), "{sql}");
+        }
     }
 
     #[test]

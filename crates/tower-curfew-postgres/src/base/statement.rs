@@ -26,6 +26,8 @@ pub(crate) struct Statement<'a, D: Driver> {
     limit: Limit,
     /// The statement has a transaction to itself, because of a pooler.
     is_wrapped: bool,
+    /// A closure runs inside the user's transaction, and could end it.
+    may_end_transaction: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +59,9 @@ impl<'a, D: Driver> Statement<'a, D> {
             lease.session = Session::Unsure;
             may_commit = true;
         }
+        let may_end_transaction = in_transaction && matches!(work, Work::Closure);
         let (if_cut, if_aborted) = match work {
+            _ if may_end_transaction => (Delivery::Unknown, Delivery::RolledBack),
             _ if in_transaction => (Delivery::RolledBack, Delivery::RolledBack),
             Work::Prepare(_) => (Delivery::RolledBack, Delivery::RolledBack),
             _ if may_commit => (Delivery::Unknown, Delivery::Unknown),
@@ -67,7 +71,7 @@ impl<'a, D: Driver> Statement<'a, D> {
         let limit = lease.limit();
         let mut flight = lease.depart(&limit, if_cut)?;
         flight.if_aborted = if_aborted;
-        Ok(Self { flight, limit, is_wrapped })
+        Ok(Self { flight, limit, is_wrapped, may_end_transaction })
     }
 
     /// The connection to send the statement on, and the limit to race it against.
@@ -81,6 +85,9 @@ impl<'a, D: Driver> Statement<'a, D> {
     ) -> Result<T, Failure<D>> {
         let result = self.flight.land(outcome, &self.limit);
         match &result {
+            _ if self.may_end_transaction => {
+                Box::pin(self.flight.lease().confirm_transaction()).await?
+            }
             _ if !self.is_wrapped => {}
             Ok(_) => Box::pin(self.flight.lease().commit()).await?,
             Err(_) => Box::pin(self.flight.lease().roll_back()).await,

@@ -50,6 +50,8 @@ pub(super) fn into_sqlx(failure: impl Into<Failure<Sqlx>>) -> sqlx::Error {
 
 fn speaks_for_itself(error: &sqlx::Error, delivery: Delivery) -> bool {
     let diagnosis = Sqlx::diagnose(error);
-    diagnosis.fault() == Fault::Refused
-        || (matches!(diagnosis, Diagnosis::Aborted(_)) && delivery == Delivery::RolledBack)
+    match diagnosis {
+        Diagnosis::Aborted(_) => delivery == Delivery::RolledBack,
+        _ => diagnosis.fault() == Fault::Refused,
+    }
 }

@@ -128,6 +128,8 @@ async fn sql_that_commits_part_of_its_work_is_not_repeated(server: Server) {
     let error = execute(&retries(), |_| db.run(sql)).await.unwrap_err();
     assert_eq!(sqlstate(&error).as_deref(), Some("40001"));
     assert_eq!(server.count("notes").await, 1);
+    let refused = db.run(&sql.replace("40001", "23505")).await.unwrap_err();
+    assert_eq!(refused.delivery(), Delivery::Unknown);
 }
 
 async fn a_post_is_not_repeated_because_its_last_statement_rolled_back(server: Server) {

@@ -19,6 +19,8 @@ for_both_drivers! {
     a_drop_during_begin_leaves_no_transaction,
     a_transaction_opened_with_sql_is_not_lent,
     wrong_modes_are_refused_by_name,
+    a_closure_cannot_end_a_transaction_unnoticed,
+    the_server_ends_a_transaction_left_idle_past_its_deadline,
 }
 
 const WRITE: &str = "INSERT INTO notes VALUES (1)";
@@ -146,4 +148,34 @@ async fn wrong_modes_are_refused_by_name(server: Server) {
     let error = db.begin("SERIALISABLE").await.unwrap_err();
     assert!(error.to_string().contains("SERIALISABLE"), "{error}");
     assert_eq!(db.transact("read only", "SHOW transaction_read_only").await.unwrap(), "on");
+}
+
+async fn a_closure_cannot_end_a_transaction_unnoticed(server: Server) {
+    let db = server.setup.open();
+    let mut transaction = db.begin("").await.unwrap();
+    transaction.run_with_driver(WRITE).await.unwrap();
+    let error = transaction.run_with_driver("SELECT 1 / 0").await.unwrap_err();
+    assert_eq!(
+        (sqlstate(&error).as_deref(), error.delivery()),
+        (Some("22012"), Delivery::RolledBack)
+    );
+    drop(transaction);
+    for ending in ["ROLLBACK", "COMMIT"] {
+        let mut transaction = db.begin("").await.unwrap();
+        let error = transaction.run_with_driver(ending).await.unwrap_err();
+        assert_eq!(error.delivery(), Delivery::Unknown);
+        assert!(error.to_string().contains("`with_driver`"), "{error}");
+        transaction.run(WRITE).await.unwrap_err();
+        transaction.commit().await.unwrap_err();
+    }
+    assert_eq!(server.count("notes").await, 0);
+}
+
+async fn the_server_ends_a_transaction_left_idle_past_its_deadline(server: Server) {
+    const IDLE: &str =
+        "SELECT setting FROM pg_settings WHERE name = 'idle_in_transaction_session_timeout'";
+    let db = server.setup.open();
+    let limit = Deadline::after(Duration::from_secs(100)).scope(db.transact("", IDLE)).await;
+    assert!((85_000..=105_000).contains(&limit.unwrap().parse::<u32>().unwrap()));
+    assert_eq!(db.transact("", IDLE).await.unwrap(), "0");
 }

@@ -155,6 +155,21 @@ impl Held {
         }
     }
 
+    /// Runs `sql` on the driver's own connection, inside this transaction.
+    pub async fn run_with_driver(&mut self, sql: &'static str) -> Result<(), Error> {
+        match self {
+            Self::ClientTransaction(transaction) => {
+                transaction.with_driver(async |client| client.batch_execute(sql).await).await
+            }
+            Self::ConnectionTransaction(transaction) => {
+                let work =
+                    transaction.with_driver(async |own| sqlx::raw_sql(sql).execute(own).await);
+                work.await.map(drop).map_err(sqlx_0_9::into_error)
+            }
+            other => panic!("{other:?} is no transaction"),
+        }
+    }
+
     pub async fn commit(self) -> Result<(), Error> {
         match self {
             Self::ClientTransaction(transaction) => transaction.commit().await,
