@@ -80,5 +80,7 @@ fn build_reports_a_bad_setting_of_ours_and_one_of_reqwests() {
     assert!(error.to_string().contains("`limit` must be above zero"), "{error}");
 
     let error = builder().reqwest(|reqwest| reqwest.user_agent("a\nb")).build().unwrap_err();
-    assert!(error.downcast::<reqwest::Error>().unwrap().is_builder());
+    assert_eq!(error.kind(), ErrorKind::InvalidSetting);
+    let cause = std::error::Error::source(&error).unwrap();
+    assert!(cause.downcast_ref::<reqwest::Error>().unwrap().is_builder());
 }

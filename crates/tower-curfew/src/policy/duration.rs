@@ -17,8 +17,8 @@ const MOST_DIGITS: usize = 15;
 /// use std::time::Duration;
 /// use tower_curfew::policy::parse_duration;
 ///
-/// assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));
-/// assert_eq!(parse_duration("250"), Ok(Duration::from_millis(250)));
+/// assert_eq!(parse_duration("1.5s").unwrap(), Duration::from_millis(1500));
+/// assert_eq!(parse_duration("250").unwrap(), Duration::from_millis(250));
 /// assert!(parse_duration("5 fortnights").is_err());
 /// ```
 ///

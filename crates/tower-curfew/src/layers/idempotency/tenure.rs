@@ -69,22 +69,19 @@ impl Tenure {
         if matches!(end, End::Committed) {
             return Box::pin(ready(Ok(())));
         }
+        persist(self.teller(end))
+    }
+
+    fn teller(&self, end: End) -> impl Teller + use<> {
         let (store, claim, limit) = (self.store.clone(), self.claim.clone(), self.store_timeout);
-        let tell_once = move || {
+        move || {
             let telling = match &end {
                 End::Answered(response) => store.complete(&claim, response.clone()),
                 End::Unknown if !store.is_transactional() => store.abandon(&claim),
                 _ => store.release(&claim),
             };
             bounded(telling, limit)
-        };
-        Box::pin(async move {
-            let outcome = tell_once().await;
-            if outcome.is_err() {
-                tokio::spawn(tell_again(tell_once));
-            }
-            outcome
-        })
+        }
     }
 
     /// Waits for the store's answer first, since a release could overtake the claim.
@@ -92,19 +89,31 @@ impl Tenure {
         &self,
         claiming: IdempotencyStoreFuture<ClaimOutcome>,
     ) -> IdempotencyStoreFuture<()> {
-        let release = self.tell(End::NoEffect);
-        Box::pin(async move { if may_hold(&claiming.await) { release.await } else { Ok(()) } })
+        let release = self.teller(End::NoEffect);
+        Box::pin(
+            async move { if may_hold(&claiming.await) { persist(release).await } else { Ok(()) } },
+        )
     }
 }
 
-/// The claim's token makes a repeat safe, and one broken connection must not lose a response.
-async fn tell_again(tell_once: impl Fn() -> IdempotencyStoreFuture<()>) {
-    for wait in WAITS_TO_TELL_AGAIN {
-        sleep(wait).await;
-        if tell_once().await.is_ok() {
-            return;
+/// Tells the store once, each time that it is called.
+trait Teller: Fn() -> IdempotencyStoreFuture<()> + Send + 'static {}
+
+impl<F: Fn() -> IdempotencyStoreFuture<()> + Send + 'static> Teller for F {}
+
+/// Tells the store now and, if that fails, again in the background: one broken connection must not
+/// lose a response. The claim's token makes a repeat safe.
+fn persist(tell: impl Teller) -> IdempotencyStoreFuture<()> {
+    let first = tell();
+    let again = async move {
+        for wait in WAITS_TO_TELL_AGAIN {
+            sleep(wait).await;
+            if tell().await.is_ok() {
+                return;
+            }
         }
-    }
+    };
+    Box::pin(async move { first.await.inspect_err(|_| drop(tokio::spawn(again))) })
 }
 
 impl Drop for Tenure {

@@ -112,7 +112,7 @@ fn breaker_window() {
     for mended in ["min_calls = 19", "count_window = 20", "consecutive_failures = 5"] {
         assert!(check(&breaker(mended)).rate(1.9).run().is_clean(), "{mended}");
     }
-    for narrow in ["kind = 'rate_limit', calls = 1", "kind = 'bulkhead', limit = 1"] {
+    for narrow in ["kind = 'rate_limit', calls = 1", "kind = 'bulkhead', limit = 1, queue = 0"] {
         assert_finds(&format!("{{ {narrow} }}, {plain}"), rule, "breaker", "lower `min_calls`");
         assert_clean(&format!("{{ {} }}, {plain}", narrow.replace('1', "2")));
         // One breaker hears from every host's share.
