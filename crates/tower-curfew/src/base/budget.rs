@@ -61,9 +61,9 @@ struct Ledger {
 }
 
 impl Budget {
-    /// 20% of recent successes, and a reserve of 10 that refills at 0.1 a second.
+    /// 20% of recent successes, and a reserve of 10 that refills at 0.4 a second.
     pub fn new() -> Self {
-        Self::on(Terms { ratio: 0.2, reserve: 10, refill_per_second: 0.1 })
+        Self::on(Terms { ratio: 0.2, reserve: 10, refill_per_second: 0.4 })
     }
 
     /// The extra attempts that each success earns, from 0 to 1,000.

@@ -25,11 +25,11 @@ async fn drain(layer: &RetryLayer) -> usize {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_default_reserve_is_ten_and_refills_one_in_ten_seconds() {
+async fn the_default_reserve_is_ten_and_refills_four_in_ten_seconds() {
     let layer = greedy();
     assert_eq!((drain(&layer).await, drain(&layer).await), (10, 0));
     sleep(9999).await;
-    assert_eq!(drain(&layer).await, 0);
+    assert_eq!(drain(&layer).await, 3);
     sleep(1).await;
     assert_eq!(drain(&layer).await, 1);
     sleep(3_600_000).await;

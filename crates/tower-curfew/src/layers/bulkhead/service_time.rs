@@ -5,8 +5,8 @@ use crate::base::clock::Span;
 
 /// Roughly how many calls the averages remember.
 const MEMORY: u32 = 20;
-/// The margin over the mean, in mean deviations. TCP's retransmission timer uses the same.
-const DEVIATIONS: f64 = 4.0;
+/// The margin over the mean, in mean deviations. More sheds bursts that would have been served.
+const DEVIATIONS: f64 = 3.0;
 /// One call counts for at most this many usual times, so that an outlier does not shed a queue.
 const OUTLIER: f64 = 4.0;
 /// A call that was cut would have run longer. Counted as it stands, it would pin the estimate to
