@@ -64,15 +64,22 @@ where
             }
             (StageRef::Sent(_), None) => return Poll::Pending,
         };
-        let result = ready!(watch.context.enter(|| work.poll(cx)));
-        let result = result.map_err(|error| watch.context.adopt(error));
-        let class = this.classifier.choose(result.as_ref()).unwrap_or_else(|| match &result {
+        // One match, since each combinator on the result would copy the response again.
+        match ready!(watch.context.enter(|| work.poll(cx))) {
             Ok(response) => {
-                P::head(response).map_or(Class::Success, |head| watch.class_of_head(head))
+                let class = this.classifier.choose(Ok(&response)).unwrap_or_else(|| {
+                    P::head(&response).map_or(Class::Success, |head| watch.class_of_head(head))
+                });
+                watch.answered(class, true);
+                watch.context.settle();
+                Poll::Ready(Ok(B::cover(response, this.watch)))
             }
-            Err(error) => watch.class_of_error(error),
-        });
-        watch.answered(class, result.is_ok());
-        Poll::Ready(watch.context.conclude(result).map(|response| B::cover(response, this.watch)))
+            Err(error) => {
+                let error = watch.context.adopt(error);
+                let class = this.classifier.choose(Err(&error));
+                watch.answered(class.unwrap_or_else(|| watch.class_of_error(&error)), false);
+                Poll::Ready(Err(watch.context.fail(error)))
+            }
+        }
     }
 }

@@ -123,21 +123,23 @@ where
                 continue;
             };
             budget::expect_outcome();
-            let result = ready!(call.context.enter(|| work.poll(cx)));
-            let result = result.map_err(|error| call.context.adopt(error));
-            let classifier = &call.layer.classifier;
-            let verdict =
-                classifier.verdict::<Req::Protocol>(result.as_ref(), call.context.is_grpc());
-            if verdict.class == Class::Success {
-                if let Some(budget) = &call.layer.settings.budget {
-                    budget.deposit_once();
+            // One match, since each combinator on the result would copy the response again.
+            let (result, verdict) = match ready!(call.context.enter(|| work.poll(cx))) {
+                Ok(response) => {
+                    let verdict = call.judge(Ok(&response));
+                    if verdict.class == Class::Success {
+                        call.context.frame.set(flag::GAVE_UP, false);
+                        call.context.settle();
+                        return Poll::Ready(Ok(response));
+                    }
+                    (Ok(response), verdict)
                 }
-                if result.is_ok() {
-                    call.context.frame.set(flag::GAVE_UP, false);
-                    call.context.settle();
-                    return Poll::Ready(result);
+                Err(error) => {
+                    let error = call.context.adopt(error);
+                    let verdict = call.judge(Err(&error));
+                    (Err(error), verdict)
                 }
-            }
+            };
             // Both the attempt and its response go before the wait: they may hold a connection.
             this.work.set(None);
             if let Some(result) = call.after_failure(result, verdict) {
@@ -151,6 +153,23 @@ where
 }
 
 impl<S, Req: Request + Clone, C> Attempts<S, Req, C> {
+    /// Classifies an attempt, and pays a success into the budget.
+    #[inline(always)]
+    fn judge<Res>(&self, outcome: Result<&Res, &Error>) -> Verdict
+    where
+        Req::Protocol: Protocol<Res>,
+        C: Classify<Res>,
+    {
+        let is_grpc = self.context.is_grpc();
+        let verdict = self.layer.classifier.verdict::<Req::Protocol>(outcome, is_grpc);
+        if verdict.class == Class::Success
+            && let Some(budget) = &self.layer.settings.budget
+        {
+            budget.deposit_once();
+        }
+        verdict
+    }
+
     /// Starts the wait for another attempt, or gives the call's final result.
     #[cold]
     fn after_failure<Res>(
