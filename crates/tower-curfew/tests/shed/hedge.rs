@@ -425,3 +425,14 @@ async fn bad_settings_are_refused_by_name() {
     }
     assert!(HedgeLayer::percentile(99.9).max_hedges(16).validate().is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_percentile_does_not_hedge_into_a_queue() {
+    let layer = HedgeLayer::default();
+    let (quick, queueing) = (Dependency::new([OK.after(10)]), Dependency::new([OK.after(500)]));
+    for _ in 0..1000 {
+        layer.layer(quick.clone()).oneshot(get()).await.unwrap();
+    }
+    join_all((0..100).map(|_| layer.layer(queueing.clone()).oneshot(get()))).await;
+    assert_eq!(queueing.calls().len(), 110);
+}

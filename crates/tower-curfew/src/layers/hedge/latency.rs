@@ -1,4 +1,4 @@
-//! A percentile of recent latency.
+//! A percentile of recent latency, and how many calls may be hedged for passing it.
 
 use crate::base::clock::Span;
 use crate::base::sync::{AtomicI64, Mutex, Ordering, lock};
@@ -7,6 +7,10 @@ const KEPT: usize = 1024;
 const FEWEST: usize = 20;
 /// The percentile is worked out once in this many samples, which spreads its cost.
 const REFRESH_EVERY: usize = 64;
+/// Calls are hedged at no more than this many times the share that the percentile implies.
+const SLACK: f64 = 2.0;
+/// And no more than this many in a run beyond that.
+const MOST_CREDIT: f64 = 10.0;
 
 #[derive(Debug)]
 pub(super) struct RecentLatency {
@@ -20,11 +24,12 @@ struct Samples {
     percentile: f64,
     ring: Vec<Span>,
     next: usize,
+    credit: f64,
 }
 
 impl RecentLatency {
     pub(super) fn new(percentile: f64) -> Self {
-        let samples = Samples { percentile, ring: Vec::new(), next: 0 };
+        let samples = Samples { percentile, ring: Vec::new(), next: 0, credit: MOST_CREDIT };
         Self { samples: Mutex::new(samples), estimate: AtomicI64::new(Span::UNLIMITED.0) }
     }
 
@@ -36,9 +41,22 @@ impl RecentLatency {
     pub(super) fn record(&self, latency: Span) {
         let mut samples = lock(&self.samples);
         samples.push(latency);
+        let earned = SLACK * (1.0 - samples.percentile / 100.0);
+        samples.credit = (samples.credit + earned).min(MOST_CREDIT);
         if samples.ring.len() < REFRESH_EVERY || samples.next.is_multiple_of(REFRESH_EVERY) {
             self.estimate.store(samples.at_percentile().0, Ordering::Relaxed);
         }
+    }
+
+    /// Whether one more call may be hedged. When far more calls pass the percentile than should,
+    /// the dependency has a queue, and hedges would only lengthen it.
+    pub(super) fn take_credit(&self) -> bool {
+        let mut samples = lock(&self.samples);
+        let has_credit = samples.credit >= 1.0;
+        if has_credit {
+            samples.credit -= 1.0;
+        }
+        has_credit
     }
 
     pub(super) fn set_percentile(&self, percentile: f64) {

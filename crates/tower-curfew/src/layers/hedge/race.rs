@@ -161,7 +161,11 @@ impl<S, Req: Request + Clone, C> Race<S, Req, C> {
         } else if let Some(Err(reason)) = next.spare.extension().map(|b: &Recording| b.0.check()) {
             Some(reason)
         } else {
-            let is_paid = settings.budget.as_ref().is_none_or(|budget| budget.withdraw(now));
+            let is_paced = next.hedges_left == settings.max_hedges && !settings.hedges_failures;
+            let pace = settings.latency.as_ref().filter(|_| is_paced);
+            let is_paid = settings.budget.as_ref().is_none_or(|budget| {
+                pace.is_none_or(|latency| latency.take_credit()) && budget.withdraw(now)
+            });
             (!is_paid).then_some(Withheld::Budget)
         };
         next.is_paid = true;
