@@ -421,3 +421,20 @@ fn settings_out_of_range_are_refused() {
     let windows = rules.time_window(ms(1)).count_window(1_000_000).min_calls(1);
     assert!(windows.probes(1000).probe_timeout(ms(1)).max_keys(1).validate().is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_breaker_that_is_dropped_open_is_reported_as_forgotten() {
+    for (script, forgotten) in [(&[500][..], &[BreakerState::Open][..]), (&[500, 200], &[])] {
+        let (listener, states) = listening(|kind| match *kind {
+            tower_curfew::EventKind::BreakerForgotten { state, .. } => Some(state),
+            _ => None,
+        });
+        let layer = CircuitBreakerLayer::new().consecutive_failures(1).listener(listener);
+        for &code in script {
+            sleep(1000).await;
+            answer(&layer.layer(Backend::new([status(code)])), get()).await;
+        }
+        drop(layer);
+        assert_eq!(states.take(), forgotten);
+    }
+}

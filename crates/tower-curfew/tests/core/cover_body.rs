@@ -295,3 +295,27 @@ async fn a_grpc_stream_with_no_deadline_signals_its_producer_when_the_caller_lea
     abandon_after(5000, body.collect()).await;
     assert!(matches!(signal.reason(), Some(Reason::CallerLeft)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_long_stream_keeps_its_callers_deadline_only_on_grpc() {
+    let service = TimeoutLayer::new(ms(1000)).cover_body().layer(streaming());
+    let (took, text) = fetch(&service, grpc().with(LongStream::new()).within(1300)).await;
+    assert_eq!((took, text.as_str()), (1300, "ab[grpc-status: 4]"));
+    assert_eq!(fetch(&service, get().with(LongStream::new()).within(1300)).await.1, WHOLE);
+    assert_eq!(fetch(&service, grpc().with(LongStream::new())).await.1, WHOLE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shed_in_trailers_is_neutral() {
+    let shed = service_fn(async |_: Request| {
+        let marks = get().header("grpc-status", "14").header("x-load-shed", "true");
+        let frame =
+            Ok::<_, Infallible>(http_body::Frame::<Bytes>::trailers(marks.headers().clone()));
+        let body = http_body_util::StreamBody::new(futures_util::stream::iter([frame]));
+        Ok::<_, Infallible>(http::Response::new(body))
+    });
+    let seen = class_of(breaker(), async |layer| {
+        fetch(&layer.cover_body().layer(shed), grpc()).await;
+    });
+    assert_eq!(seen.await, Neutral);
+}

@@ -246,3 +246,21 @@ async fn the_deadline_crosses_a_buffer_and_the_signal_does_on_request() {
         assert_eq!(backend.seen(|seen| (seen.left, fired(seen))), [expected]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn deadlines_compare_and_hash_by_their_instant() {
+    use std::hash::{BuildHasher, RandomState};
+
+    let (soon, same, late) =
+        (Deadline::after(ms(1)), Deadline::after(ms(1)), Deadline::after(ms(2)));
+    assert!(soon == same && soon != late && soon < late);
+    let hashes = RandomState::new();
+    assert_eq!(hashes.hash_one(soon), hashes.hash_one(same));
+    assert_ne!(hashes.hash_one(soon), hashes.hash_one(late));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_duration_makes_a_deadline_layer() {
+    let server = tower_curfew::DeadlineLayer::from(ms(70)).layer(Backend::new([hang()]));
+    assert_eq!(answer(&server, get()).await, (70, 504));
+}

@@ -193,3 +193,33 @@ async fn reloads_beside_calls_lose_no_call_and_no_permit() {
     assert_eq!(dependency.attempts(), 200);
     assert_eq!(stack.entry("bulkhead").unwrap().bulkhead().unwrap().in_flight(), 0);
 }
+
+fn breaker(keys: &str) -> String {
+    format!("{{ kind = 'breaker', {keys} }}")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_keeps_its_recent_calls_unless_its_window_changes() {
+    for (window, state) in [(9, BreakerState::Open), (8, BreakerState::Closed)] {
+        let policy = policy(&breaker("min_calls = 5, count_window = 9"));
+        let stack = policy.stack("s").unwrap();
+        let (client, _) = Dependency::behind(&stack);
+        status(&client, "/500").await.unwrap();
+        let keys = format!("min_calls = 2, count_window = {window}");
+        policy.reload_from(&text(&breaker(&keys))).unwrap();
+        status(&client, "/500").await.unwrap();
+        assert_eq!(stack.entry("breaker").unwrap().breaker().unwrap().state(), state);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_takes_up_a_new_open_time_and_fewer_probes() {
+    let policy = policy(&breaker("consecutive_failures = 1, probes = 3"));
+    let (client, _) = Dependency::behind(&policy.stack("s").unwrap());
+    status(&client, "/500").await.unwrap();
+    tokio::time::sleep(SECOND).await;
+    status(&client, "/200").await.unwrap();
+    policy.reload_from(&text(&breaker("consecutive_failures = 1, open_for = '7s'"))).unwrap();
+    status(&client, "/500").await.unwrap();
+    assert_eq!(status(&client, "/200").await.unwrap_err().retry_after(), Some(7 * SECOND));
+}
