@@ -181,7 +181,7 @@ impl State {
         let plans: HashMap<_, _> = plans.iter().map(|plan| (&plan.name, plan)).collect();
         for old in self.stacks.iter().filter(|stack| stack.is_in_use()).map(Stack::plan) {
             let Some(new) = plans.get(&old.name) else {
-                let problem = format_args!("`{}` is in use, so a reload must keep it", old.name);
+                let problem = format!("`{}` is in use, so a reload must keep it", old.name);
                 return Err(PolicyError::new(problem).at_key("stacks"));
             };
             if new.is_server() != old.is_server() {

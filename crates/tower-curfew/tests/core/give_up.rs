@@ -146,3 +146,19 @@ async fn a_call_that_its_caller_cancelled_has_not_given_up() {
         assert_eq!(text(response.headers(), "x-should-retry"), None, "at {cancel_at}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn running_out_of_time_between_attempts_marks_only_after_a_real_retry() {
+    for (unready_from, mark) in [(50, None), (150, Some("false")), (250, Some("false"))] {
+        let backend = Backend::new([status(503)]);
+        let client = retrying(5).layer(backend.clone());
+        let handler = tower::service_fn(async |_: Request| call(&client, get().within(500)).await);
+        let server = tower_curfew::DeadlineLayer::default().layer(handler);
+        let (response, ()) =
+            tokio::join!(call(&server, get().header("x-request-timeout-ms", "900")), async {
+                sleep(unready_from).await;
+                backend.set_ready(false);
+            });
+        assert_eq!(text(response.unwrap().headers(), "x-should-retry"), mark, "{unready_from}");
+    }
+}

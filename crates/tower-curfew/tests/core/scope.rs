@@ -260,7 +260,9 @@ async fn deadlines_compare_and_hash_by_their_instant() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_duration_makes_a_deadline_layer() {
+async fn a_duration_makes_a_layer() {
+    let client = TimeoutLayer::from(ms(60)).layer(Backend::new([hang()]));
+    assert_eq!(failure(&client, get()).await.0, 60);
     let server = tower_curfew::DeadlineLayer::from(ms(70)).layer(Backend::new([hang()]));
     assert_eq!(answer(&server, get()).await, (70, 504));
 }

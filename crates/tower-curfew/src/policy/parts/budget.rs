@@ -44,7 +44,7 @@ impl Payment {
                 names.sort_unstable();
                 let known = if names.is_empty() { "none".into() } else { listed(names) };
                 let name = excerpt(name);
-                let problem = format_args!("there is no `[budgets.{name}]`; the file has {known}");
+                let problem = format!("there is no `[budgets.{name}]`; the file has {known}");
                 Err(value.place.error(problem))
             }
             _ => Err(value.expected(

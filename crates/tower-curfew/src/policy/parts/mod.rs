@@ -102,7 +102,7 @@ pub(super) fn read(
         (None, before) => format!("{kind}-{}", before + 1),
     };
     if let Some(other) = outer.iter().find(|outer| outer.name == name) {
-        let taken = format_args!("must be unique, but line {} has a `{name}` too", other.line);
+        let taken = format!("must be unique, but line {} has a `{name}` too", other.line);
         return Err(table.error("name", taken));
     }
     let mut options = Options { table, surroundings, name: &name };
