@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 use tokio_postgres::config::Host;
@@ -36,7 +36,12 @@ pub struct PgBouncer {
 
 impl PgBouncer {
     pub async fn start(server: &Server, more_settings: &str) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap().port();
+        // Keeps the port from others until PgBouncer has it. A listener would live on for a moment
+        // in any process that another test is starting, and pass for PgBouncer below.
+        let reserved = TcpSocket::new_v4().unwrap();
+        reserved.set_reuseaddr(true).unwrap();
+        reserved.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let port = reserved.local_addr().unwrap().port();
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("pgbouncer.ini");
         let settings = format!(

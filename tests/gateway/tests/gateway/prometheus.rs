@@ -82,7 +82,11 @@ async fn prometheus_scrapes_the_gateway_and_runs_the_rules() {
     });
     fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
     // Prometheus does not say which port it got for port 0.
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Keeps the port from other tests until Prometheus has it.
+    let reserved = tokio::net::TcpSocket::new_v4().unwrap();
+    reserved.set_reuseaddr(true).unwrap();
+    reserved.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = reserved.local_addr().unwrap();
     let _prometheus = Command::new("prometheus")
         .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"])
         .arg(format!("--web.listen-address={address}"))
