@@ -1,7 +1,7 @@
 //! `/metrics` and the alert rules, as Prometheus itself reads them.
 
 use std::fs;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::process::Stdio;
 
 use serde_json::Value;
